@@ -1,0 +1,3 @@
+//! A framework for Kubernetes operators that are never silently stuck.
+
+pub mod status;
