@@ -1,1 +1,43 @@
+//! Runs an operator on a real Kubernetes control plane, for tests.
+//!
+//! ```no_run
+//! use unwedge_testkit::{TestOperator, until};
+//!
+//! # async fn test(program: &str) -> anyhow::Result<()> {
+//! // In an integration test, `program` is `env!("CARGO_BIN_EXE_my-operator")`.
+//! let operator = TestOperator::start(program).await?;
+//! operator.ready().await?;
+//!
+//! operator.proxy().refuse().await;
+//! until("the outage to show", async || Ok(!operator.status().await?.healthy)).await?;
+//! operator.proxy().restore()?;
+//! operator.ready().await
+//! # }
+//! ```
+//!
+//! etcd, kube-apiserver and kubectl come from the folder that `KUBEBUILDER_ASSETS` names, or else from the user's
+//! cache folder, into which they are downloaded once. Everything listens on loopback. No process or temporary file
+//! outlives the test, even if it is killed.
 
+#![warn(missing_docs)]
+
+mod binaries;
+mod documents;
+mod host;
+mod operator;
+mod plane;
+mod proxy;
+mod terminal;
+mod wait;
+
+pub use operator::{Endpoint, OperatorBuilder, Reply, TestOperator};
+pub use plane::{ADMIN, ControlPlane, ControlPlaneBuilder, ObjectId, Request};
+pub use proxy::{Direction, Proxy};
+pub use rustix::process::Signal;
+pub use terminal::printable;
+pub use wait::{PATIENCE, eventually, eventually_within, until};
+
+/// An HTTP client for servers that the kit itself started. An operator's certificate is self-signed.
+fn loopback_client() -> anyhow::Result<reqwest::Client> {
+    Ok(reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).timeout(PATIENCE).build()?)
+}

@@ -1,0 +1,135 @@
+//! Server-side apply of whole files.
+
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    discovery::{self, Scope},
+    error::DiscoveryError,
+};
+
+use super::ControlPlane;
+use crate::{documents, until};
+
+/// Names one object of any type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ObjectId {
+    /// Its type.
+    pub resource: ApiResource,
+    /// None for a cluster-scoped type.
+    pub namespace: Option<String>,
+    /// Its name.
+    pub name: String,
+}
+
+impl ObjectId {
+    /// Names an object that was read from the server as that type.
+    pub fn of(resource: &ApiResource, object: &impl ResourceExt) -> Self {
+        Self { resource: resource.clone(), namespace: object.namespace(), name: object.name_any() }
+    }
+
+    /// Its type as `/statusz` spells it: `PLURAL.GROUP`, or `PLURAL` for the core group.
+    pub fn type_name(&self) -> String {
+        let ApiResource { plural, group, .. } = &self.resource;
+        if group.is_empty() { plural.clone() } else { format!("{plural}.{group}") }
+    }
+
+    /// The API of its type, in its namespace.
+    pub fn api(&self, client: Client) -> Api<DynamicObject> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &self.resource),
+            None => Api::all_with(client, &self.resource),
+        }
+    }
+}
+
+impl fmt::Display for ObjectId {
+    /// Prints `Kind namespace/name`, or `Kind name`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.resource.kind, self.name),
+            None => write!(f, "{} {}", self.resource.kind, self.name),
+        }
+    }
+}
+
+impl ControlPlane {
+    /// Applies each object of a YAML or JSON text, in order, and waits until each CRD among them is served.
+    ///
+    /// It is a forced server-side apply by the manager `unwedge-testkit`. An unknown field is an error, and an object
+    /// that names no namespace goes into `default`.
+    pub async fn apply(&self, yaml: &str) -> Result<Vec<ObjectId>> {
+        self.apply_objects(&documents::parse(yaml)?).await
+    }
+
+    pub(crate) async fn apply_objects(&self, objects: &[DynamicObject]) -> Result<Vec<ObjectId>> {
+        let mut applied = Vec::new();
+        for object in objects {
+            let kind = object.types.as_ref().map_or("", |types| &types.kind);
+            let id = self.apply_object(object).await;
+            applied.push(id.with_context(|| format!("cannot apply {kind} {}", object.name_any()))?);
+        }
+        Ok(applied)
+    }
+
+    async fn apply_object(&self, object: &DynamicObject) -> Result<ObjectId> {
+        let kind = GroupVersionKind::try_from(object.types.as_ref().context("it has no apiVersion and kind")?)?;
+        let (resource, scope) = self.resolve(&kind).await?;
+        let namespace = object.namespace().filter(|name| !name.is_empty()).unwrap_or_else(|| "default".into());
+        let id = ObjectId {
+            resource,
+            namespace: (scope == Scope::Namespaced).then_some(namespace),
+            name: object.name_any(),
+        };
+        let params = PatchParams::apply("unwedge-testkit").force().validation_strict();
+        id.api(self.client()).patch(&id.name, &params, &Patch::Apply(object)).await.map_err(plain)?;
+        if id.resource == ApiResource::erase::<CustomResourceDefinition>(&()) {
+            self.crd_settled(&id.name).await?;
+        }
+        Ok(id)
+    }
+
+    pub(crate) async fn resolve(&self, kind: &GroupVersionKind) -> Result<(ApiResource, Scope)> {
+        self.discover(kind).await?.with_context(|| {
+            let (version, kind) = (kind.api_version(), &kind.kind);
+            format!("the API server has no kind {kind} in {version}; check the spelling, or install its CRD")
+        })
+    }
+
+    async fn discover(&self, kind: &GroupVersionKind) -> Result<Option<(ApiResource, Scope)>> {
+        match discovery::pinned_kind(&self.client(), kind).await {
+            Ok((resource, capabilities)) => Ok(Some((resource, capabilities.scope))),
+            Err(kube::Error::Discovery(DiscoveryError::MissingKind(_))) => Ok(None),
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            Err(error) => Err(plain(error)),
+        }
+    }
+
+    /// Waits until the server serves exactly those versions that the CRD says it does.
+    pub(crate) async fn crd_settled(&self, name: &str) -> Result<()> {
+        let crds = Api::<CustomResourceDefinition>::all(self.client());
+        until(&format!("the CRD {name} to take effect"), async || {
+            let CustomResourceDefinition { spec, status, .. } = crds.get(name).await?;
+            let conditions = status.and_then(|status| status.conditions).unwrap_or_default();
+            let is_established = conditions.iter().any(|it| it.type_ == "Established" && it.status == "True");
+            ensure!(is_established, "its conditions are {conditions:?}");
+            for version in &spec.versions {
+                let kind = GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind);
+                ensure!(self.discover(&kind).await?.is_some() == version.served, "discovery lags on {}", version.name);
+            }
+            Ok(true)
+        })
+        .await
+    }
+}
+
+/// kube prints a refusal several times over.
+fn plain(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow!("{}", status.message),
+        other => other.into(),
+    }
+}
