@@ -23,21 +23,19 @@
 
 mod binaries;
 mod documents;
+pub mod drill;
 mod host;
 mod operator;
 mod plane;
 mod proxy;
+mod samples;
 mod terminal;
 mod wait;
 
-pub use operator::{Endpoint, OperatorBuilder, Reply, TestOperator};
-pub use plane::{ADMIN, ControlPlane, ControlPlaneBuilder, ObjectId, Request};
+pub use operator::{Endpoint, OperatorBuilder, Progress, Reply, Rights, TestOperator};
+pub use plane::{ADMIN, ControlPlane, ControlPlaneBuilder, ObjectId, Request, Snapshot, Throttle};
 pub use proxy::{Direction, Proxy};
 pub use rustix::process::Signal;
+pub use samples::Samples;
 pub use terminal::printable;
 pub use wait::{PATIENCE, eventually, eventually_within, until};
-
-/// An HTTP client for servers that the kit itself started. An operator's certificate is self-signed.
-fn loopback_client() -> anyhow::Result<reqwest::Client> {
-    Ok(reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).timeout(PATIENCE).build()?)
-}

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid};
 
 use crate::{eventually, printable};
 
@@ -66,6 +66,15 @@ impl Process {
         if child.try_wait()?.is_none() {
             kill_process(Pid::from_child(&child), signal)?;
         }
+        Ok(())
+    }
+
+    /// Returns once every thread has stopped. `Signal::CONT` ends the pause.
+    pub fn pause(&self) -> Result<()> {
+        self.ensure_running()?;
+        self.signal(Signal::STOP)?;
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.child.lock())), options)?;
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use reqwest::Url;
 use unwedge::status::{ObjectStatus, Status};
 
 use super::{TestOperator, logs};
+use crate::PATIENCE;
 
 /// One of an operator's listeners.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,12 +60,12 @@ impl TestOperator {
 
     /// A GET with no credentials.
     pub async fn get(&self, endpoint: Endpoint, path: &str) -> Result<Reply> {
-        self.send(self.http.get(self.url(endpoint, path)?)).await
+        self.send(self.plane().http().get(self.url(endpoint, path)?)).await
     }
 
     /// A GET with a bearer token.
     pub async fn get_with_token(&self, endpoint: Endpoint, path: &str, token: &str) -> Result<Reply> {
-        self.send(self.http.get(self.url(endpoint, path)?).bearer_auth(token)).await
+        self.send(self.plane().http().get(self.url(endpoint, path)?).bearer_auth(token)).await
     }
 
     /// Whether `/readyz` answers 200.
@@ -130,13 +131,13 @@ impl TestOperator {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        let Reply { code, body } = self.send(self.http.get(url)).await?;
+        let Reply { code, body } = self.send(self.plane().http().get(url)).await?;
         serde_json::from_str(&body).with_context(|| format!("/statusz answered {code} with no status: {body}"))
     }
 
     async fn send(&self, request: reqwest::RequestBuilder) -> Result<Reply> {
         self.ensure_running()?;
-        let response = request.send().await?;
+        let response = request.timeout(PATIENCE).send().await?;
         Ok(Reply { code: response.status().as_u16(), body: response.text().await? })
     }
 }

@@ -1,9 +1,12 @@
 //! An operator's program, installed on a plane and run as its ServiceAccount.
 
+mod access;
 mod builder;
 mod endpoints;
 mod install;
 mod logs;
+mod progress;
+mod rollout;
 
 use std::{
     fs,
@@ -12,10 +15,12 @@ use std::{
     sync::Arc,
 };
 
+pub use access::Rights;
 use anyhow::{Context, Result, ensure};
 pub use builder::OperatorBuilder;
 pub use endpoints::{Endpoint, Reply};
 use install::Install;
+pub use progress::Progress;
 use rustix::process::Signal;
 
 use crate::{
@@ -30,7 +35,6 @@ pub struct TestOperator {
     /// The latest run. It is kept after it ends, for its log.
     process: Option<Process>,
     addresses: endpoints::Addresses,
-    http: reqwest::Client,
     proxy: Proxy,
     folder: Scratch,
     pub(crate) install: Arc<Install>,
@@ -50,14 +54,7 @@ impl TestOperator {
     fn new(install: Arc<Install>) -> Result<Self> {
         let (proxy, folder) = (Proxy::start(install.plane.address())?, Scratch::new()?);
         folder.write("kubeconfig", install.plane.kubeconfig_through(proxy.address(), &install.token_file())?)?;
-        Ok(Self {
-            process: None,
-            addresses: Default::default(),
-            http: crate::loopback_client()?,
-            proxy,
-            folder,
-            install,
-        })
+        Ok(Self { process: None, addresses: Default::default(), proxy, folder, install })
     }
 
     /// Another replica of the same install, not yet running.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, ResourceExt,
@@ -12,7 +12,9 @@ use kube::{
 };
 
 use super::ControlPlane;
-use crate::{documents, until};
+use crate::documents;
+
+pub(super) const MANAGER: &str = "unwedge-testkit";
 
 /// Names one object of any type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,6 +46,11 @@ impl ObjectId {
             None => Api::all_with(client, &self.resource),
         }
     }
+}
+
+/// The plural and the group of a [type name](ObjectId::type_name).
+pub(crate) fn split_type_name(name: &str) -> (&str, &str) {
+    name.split_once('.').unwrap_or((name, ""))
 }
 
 impl fmt::Display for ObjectId {
@@ -84,7 +91,7 @@ impl ControlPlane {
             namespace: (scope == Scope::Namespaced).then_some(namespace),
             name: object.name_any(),
         };
-        let params = PatchParams::apply("unwedge-testkit").force().validation_strict();
+        let params = PatchParams::apply(MANAGER).force().validation_strict();
         id.api(self.client()).patch(&id.name, &params, &Patch::Apply(object)).await.map_err(plain)?;
         if id.resource == ApiResource::erase::<CustomResourceDefinition>(&()) {
             self.crd_settled(&id.name).await?;
@@ -92,37 +99,20 @@ impl ControlPlane {
         Ok(id)
     }
 
-    pub(crate) async fn resolve(&self, kind: &GroupVersionKind) -> Result<(ApiResource, Scope)> {
+    async fn resolve(&self, kind: &GroupVersionKind) -> Result<(ApiResource, Scope)> {
         self.discover(kind).await?.with_context(|| {
             let (version, kind) = (kind.api_version(), &kind.kind);
             format!("the API server has no kind {kind} in {version}; check the spelling, or install its CRD")
         })
     }
 
-    async fn discover(&self, kind: &GroupVersionKind) -> Result<Option<(ApiResource, Scope)>> {
+    pub(super) async fn discover(&self, kind: &GroupVersionKind) -> Result<Option<(ApiResource, Scope)>> {
         match discovery::pinned_kind(&self.client(), kind).await {
             Ok((resource, capabilities)) => Ok(Some((resource, capabilities.scope))),
             Err(kube::Error::Discovery(DiscoveryError::MissingKind(_))) => Ok(None),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
             Err(error) => Err(plain(error)),
         }
-    }
-
-    /// Waits until the server serves exactly those versions that the CRD says it does.
-    pub(crate) async fn crd_settled(&self, name: &str) -> Result<()> {
-        let crds = Api::<CustomResourceDefinition>::all(self.client());
-        until(&format!("the CRD {name} to take effect"), async || {
-            let CustomResourceDefinition { spec, status, .. } = crds.get(name).await?;
-            let conditions = status.and_then(|status| status.conditions).unwrap_or_default();
-            let is_established = conditions.iter().any(|it| it.type_ == "Established" && it.status == "True");
-            ensure!(is_established, "its conditions are {conditions:?}");
-            for version in &spec.versions {
-                let kind = GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind);
-                ensure!(self.discover(&kind).await?.is_some() == version.served, "discovery lags on {}", version.name);
-            }
-            Ok(true)
-        })
-        .await
     }
 }
 

@@ -3,18 +3,24 @@
 mod accounts;
 mod apply;
 mod audit;
+mod crds;
+mod etcd;
 mod pki;
 mod servers;
+mod throttle;
 
 use std::{ffi::OsStr, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 pub use apply::ObjectId;
+pub(crate) use apply::split_type_name;
 pub use audit::Request;
+pub use etcd::Snapshot;
 use kube::{Client, Config, config::Kubeconfig};
 pub use pki::ADMIN;
 use serde_json::json;
 use servers::Servers;
+pub use throttle::Throttle;
 
 use crate::{
     binaries::Binaries,
@@ -32,6 +38,7 @@ struct Shared {
     client: Client,
     /// It retries nothing, so that waiting for the server sees each answer.
     prober: Client,
+    http: reqwest::Client,
     binaries: Binaries,
     options: ControlPlaneBuilder,
     api_port: Port,
@@ -81,6 +88,7 @@ impl ControlPlaneBuilder {
             servers: Default::default(),
             client,
             prober: Client::try_from(config)?,
+            http: reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build()?,
             binaries,
             options: self,
             api_port,
@@ -125,6 +133,12 @@ impl ControlPlane {
     /// The PEM certificate of the authority behind the API server's certificate.
     pub fn ca_file(&self) -> PathBuf {
         self.0.folder.join("ca.crt")
+    }
+
+    /// A client for servers that the kit itself started, on loopback. It checks no certificate, since an operator's
+    /// is self-signed.
+    pub(crate) fn http(&self) -> &reqwest::Client {
+        &self.0.http
     }
 
     /// kubectl, with the flags that point it at this plane as the admin and keep it out of the home folder.

@@ -1,3 +1,5 @@
 //! The kit, against real servers.
 
+mod faults;
 mod plane;
+mod proxy;
