@@ -46,7 +46,7 @@ pub struct Status {
 pub enum SubjectKind {
     /// The list and watch behind a cache.
     Watch,
-    /// A background task, or a mapper, filter or index function.
+    /// A background task, or the runtime itself.
     Task,
     /// One of the author's own checks.
     Check,
@@ -196,8 +196,12 @@ pub struct ControllerStatus {
     pub name: String,
     /// The types, as `PLURAL.GROUP`, whose objects are its keys.
     pub resources: Vec<String>,
+    /// How many passes may run at once.
+    pub workers: usize,
     /// Keys that are due and wait for a worker.
     pub queued: usize,
+    /// Since when the oldest of those has been due.
+    pub queued_since: Option<Timestamp>,
     /// Passes finished since the start.
     pub passes: u64,
     /// Passes under way, oldest first.

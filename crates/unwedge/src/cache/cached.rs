@@ -1,0 +1,62 @@
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use serde::de::DeserializeOwned;
+
+use super::Entry;
+use crate::{
+    error::{Origin, Result},
+    key::Key,
+};
+
+/// One version of an object, not yet decoded. Its key, UID and labels cost nothing to look at.
+pub struct Cached<T> {
+    entry: Arc<Entry>,
+    _type: PhantomData<fn() -> T>,
+}
+
+impl<T> Cached<T> {
+    pub(crate) fn new(entry: Arc<Entry>) -> Self {
+        Self { entry, _type: PhantomData }
+    }
+
+    /// Its namespace and name.
+    pub fn key(&self) -> &Key {
+        &self.entry.key
+    }
+
+    /// What tells it from another object that had, or will have, the same name.
+    pub fn uid(&self) -> &str {
+        self.entry.uid()
+    }
+
+    /// The value of one of its labels.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.entry.label(key)
+    }
+
+    /// Whether it has a `deletionTimestamp`.
+    pub fn is_deleting(&self) -> bool {
+        self.entry.is_deleting
+    }
+}
+
+impl<T: DeserializeOwned + Send + Sync + 'static> Cached<T> {
+    /// The object, without its `managedFields`. If it does not fit `T`, the error names it and the field.
+    #[track_caller]
+    pub fn decode(&self) -> Result<Arc<T>> {
+        let origin = Origin::caller();
+        self.entry.decode_shared().map_err(|error| error.at(origin))
+    }
+}
+
+impl<T> Clone for Cached<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.entry.clone())
+    }
+}
+
+impl<T> fmt::Debug for Cached<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.entry.api_type().kind, self.entry.key)
+    }
+}

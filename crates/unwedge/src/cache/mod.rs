@@ -1,0 +1,26 @@
+//! Compact copies of what the server holds, kept current by list and watch, and shared by all that read them.
+
+mod cached;
+mod entry;
+mod feed;
+mod ingest;
+mod query;
+mod recovery;
+mod registry;
+mod shard;
+mod store;
+mod sync;
+mod terms;
+mod watch;
+mod wire;
+
+pub use cached::Cached;
+pub(crate) use entry::Entry;
+pub(crate) use feed::Feed;
+pub use query::Query;
+pub(crate) use registry::Caches;
+pub(crate) use shard::{Listener, Shard};
+pub(crate) use store::{Change, Writer};
+pub(crate) use terms::{Indexer, Topic};
+pub use watch::Watch;
+pub(crate) use watch::WatchSpec;

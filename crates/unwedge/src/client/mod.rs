@@ -1,0 +1,22 @@
+//! Talking to the API server: credentials, connections, deadlines, and errors classified by cause.
+
+mod api_type;
+mod body;
+mod connection;
+mod credentials;
+mod effects;
+mod fault;
+mod raw;
+mod rule;
+mod singleton;
+mod transport;
+
+pub(crate) use api_type::{ApiType, Resource, is_namespaced};
+pub(crate) use body::{Body, Deadline};
+pub(crate) use credentials::Credentials;
+pub(crate) use effects::{note_effect, with_effects};
+pub(crate) use fault::{Fault, classified};
+pub use rule::Rule;
+pub(crate) use rule::{Grant, Scope};
+pub use singleton::{SingletonError, singleton};
+pub(crate) use transport::Client;

@@ -1,0 +1,166 @@
+//! A controller that is set up and not yet started.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{TryFutureExt, future::BoxFuture};
+
+use super::{
+    Controller, Env, Setup,
+    core::{Core, Gate},
+    kinds::DynHandler,
+    router::Router,
+    worker,
+};
+use crate::{
+    cache::Feed,
+    client::{Grant, classified},
+    error::{Error, Result, reason},
+    health::{Pacing, catch_async, supervise},
+    status::SubjectKind,
+};
+
+const MAX_NAME_BYTES: usize = 63;
+
+pub(crate) struct Blueprint {
+    pub grants: BTreeSet<Grant>,
+    pub adds_controllers: bool,
+    pub(super) core: Arc<Core>,
+    pub(super) handler: Option<Arc<dyn DynHandler>>,
+    pub(super) routers: Vec<Router>,
+    pub(super) chores: Vec<Chore>,
+    pub(super) workers: usize,
+    pub(super) deadline: Duration,
+}
+
+/// An author's background task, or with `every` a check.
+#[derive(Clone)]
+pub(super) struct Chore {
+    pub name: String,
+    pub every: Option<Duration>,
+    pub start: Arc<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>,
+}
+
+/// An author's set-up function, to be run once the command line is known.
+pub(crate) struct Draft {
+    name: String,
+    set_up: Box<dyn FnOnce(&Arc<Env>, Arc<Core>) -> Result<Blueprint>>,
+}
+
+impl Draft {
+    pub fn new<K, C: Controller<K>>(name: &str, build: impl FnOnce(&mut Setup) -> C + 'static) -> Self {
+        Self { name: name.into(), set_up: Box::new(|env, core| Setup::run(env, core, build)) }
+    }
+
+    /// All are entered before any is set up, so that each can trigger any other.
+    pub fn set_up_all(env: &Arc<Env>, drafts: Vec<Self>) -> Result<Vec<Blueprint>> {
+        let twice = |name| Error::internal(format!("two controllers are named {name}")).fix("give each its own name");
+        let cores = drafts.iter().map(|draft| enter(env, &draft.name)?.ok_or_else(|| twice(&draft.name)));
+        let cores = cores.collect::<Result<Vec<_>>>()?;
+        drafts.into_iter().zip(cores).map(|(draft, core)| (draft.set_up)(env, core)).collect()
+    }
+}
+
+/// Takes a name for a new controller. None if it is taken.
+pub(super) fn enter(env: &Env, name: &str) -> Result<Option<Arc<Core>>> {
+    // It goes into a field manager, which may have 128 characters, and into a query.
+    if name.is_empty()
+        || name.len() > MAX_NAME_BYTES
+        || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    {
+        let error = Error::internal(format!("{name:?} cannot name a controller"));
+        return Err(error.fix(format!("use up to {MAX_NAME_BYTES} letters, digits, '-', '_' and '.'")));
+    }
+    let mut controllers = env.controllers.lock();
+    let is_free = !controllers.contains_key(name);
+    Ok(is_free.then(|| controllers.entry(name.into()).or_insert(Core::new(env, name)).clone()))
+}
+
+impl Blueprint {
+    pub(super) fn new(core: Arc<Core>) -> Self {
+        let (grants, adds_controllers, handler, routers, chores) = Default::default();
+        Self {
+            grants,
+            adds_controllers,
+            core,
+            handler,
+            routers,
+            chores,
+            workers: 16,
+            deadline: Duration::from_secs(60),
+        }
+    }
+
+    pub(super) fn router(&mut self, feed: &Arc<Feed>) -> &mut Router {
+        let known = self.routers.iter().position(|router| router.feed.id == feed.id);
+        match known {
+            Some(at) => &mut self.routers[at],
+            None => self.routers.push_mut(Router::new(feed.clone())),
+        }
+    }
+
+    /// Starts the watches, workers and tasks on the current runtime.
+    pub fn start(self) {
+        let Self { core, handler, routers, chores, workers, deadline, .. } = self;
+        routers.into_iter().for_each(|router| core.attach(router));
+        let flag = |name: &str| core.flag(SubjectKind::Task, name.into());
+        let mut tasks = Vec::new();
+        for router in core.routers.lock().values() {
+            router.feed.start();
+            if !router.mappers.is_empty() {
+                let router = router.clone();
+                tasks.push(supervise(flag("mapper-retries"), move || router.clone().retry_mappers()));
+            }
+        }
+        for handler in handler.iter().flat_map(|handler| std::iter::repeat_n(handler.clone(), workers)) {
+            let core = core.clone();
+            tasks.push(supervise(flag("worker"), move || worker::work(core.clone(), handler.clone(), deadline)));
+        }
+        let clock = core.clone();
+        tasks.push(supervise(flag("clock"), move || clock.clone().keep_time()));
+        for chore in chores {
+            let (flag, core) = (flag(&chore.name), core.clone());
+            tasks.push(match chore.every {
+                None => supervise(flag, move || (chore.start)().map_err(classified)),
+                Some(every) => supervise(flag, move || keep_checking(core.clone(), chore.clone(), every, deadline)),
+            });
+        }
+
+        // It may have been removed while it was being set up.
+        let mut state = core.state.lock();
+        if state.gate == Gate::Unstarted {
+            (state.gate, state.workers, state.deadline) = (Gate::Syncing, workers, deadline);
+            state.schedule.set_workers(workers);
+            *core.tasks.lock() = tasks;
+        }
+        drop(state);
+        core.open_if_settled();
+    }
+}
+
+async fn keep_checking(core: Arc<Core>, check: Chore, every: Duration, deadline: Duration) -> Result<()> {
+    let (mut flag, mut pacing) = (core.flag(SubjectKind::Check, (&check.name).into()), Pacing::default());
+    let mut failing_since = None;
+    loop {
+        let timed_out = |_| Error::internal(format!("no result within {deadline:?}")).reason(reason::TIMED_OUT);
+        let pause = match catch_async(async {
+            tokio::time::timeout(deadline, (check.start)()).await.map_err(timed_out)?
+        })
+        .await
+        {
+            Ok(()) => {
+                flag.clear();
+                failing_since = None;
+                every
+            }
+            Err(error) => {
+                flag.raise(&classified(error));
+                every.min(pacing.probe(failing_since.get_or_insert_with(Instant::now).elapsed()))
+            }
+        };
+        tokio::time::sleep(pause).await;
+    }
+}

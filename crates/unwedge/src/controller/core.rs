@@ -1,0 +1,254 @@
+//! One controller's shared state: its schedule behind a lock, and the wake-ups of its workers and its clock.
+
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use super::{
+    Env,
+    router::Router,
+    schedule::{Ending, Lane, Overheated, Schedule},
+    subscriptions::Subscriptions,
+};
+use crate::{
+    cache::{Entry, Feed, Topic},
+    error::Result,
+    health::{ControllerMetrics, Flag, Health, Task},
+    key::Key,
+    status::{SubjectKind, WatchState},
+};
+
+/// Past this many changes during one pass, they are no longer told from the echoes of its writes.
+const MAX_STAMPS: usize = 4096;
+
+pub(crate) struct Core {
+    pub id: u64,
+    pub name: Arc<str>,
+    pub(super) field_manager: String,
+    pub(super) metrics: ControllerMetrics,
+    pub(super) health: Arc<Health>,
+    pub(super) state: Mutex<State>,
+    /// Apart from `state`, since raising one may write to the log.
+    pub(super) flags: Mutex<Flags>,
+    /// By feed.
+    pub(super) routers: Mutex<HashMap<u64, Arc<Router>>>,
+    pub(super) tasks: Mutex<Vec<Task>>,
+    has_work: Notify,
+    clock_is_late: Notify,
+    pub(super) is_idle: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Flags {
+    pub stuck: HashMap<Key, Flag>,
+    pub hot: HashMap<Key, Flag>,
+    /// Write conflicts in a row.
+    pub conflicts: HashMap<Key, u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Gate {
+    #[default]
+    Unstarted,
+    /// Until each cache has synced or broken, a pass would only be told to wait.
+    Syncing,
+    Open,
+    Closed,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub gate: Gate,
+    pub workers: usize,
+    pub deadline: Duration,
+    pub schedule: Schedule,
+    pub subscriptions: Subscriptions,
+    pub running: HashMap<Key, Running>,
+    pub passes: u64,
+    /// When the clock wakes next.
+    alarm: Option<Instant>,
+}
+
+pub(super) struct Running {
+    pub since: Instant,
+    /// The changes that came during the pass. The echo of a write can come before its answer.
+    stamps: Vec<Stamp>,
+}
+
+/// One version of one object.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Stamp(Topic);
+
+impl Stamp {
+    pub fn of(entry: &Entry) -> Self {
+        Self(Topic::of((entry.uid(), entry.version())))
+    }
+}
+
+/// What a pass read and wrote.
+#[derive(Default)]
+pub(super) struct Trace {
+    pub topics: Vec<Topic>,
+    pub writes: HashSet<Stamp>,
+}
+
+impl State {
+    /// Wakes a key for a change, unless that turns out to be the running pass's own write.
+    pub fn wake_for(&mut self, key: &Key, new: Option<&Entry>, lane: Lane, now: Instant) {
+        match (self.running.get_mut(key), new) {
+            (Some(running), Some(new)) if running.stamps.len() < MAX_STAMPS => running.stamps.push(Stamp::of(new)),
+            _ => self.schedule.wake(key, lane, now),
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn new(env: &Env, name: &str) -> Arc<Self> {
+        let (state, flags, routers, tasks, has_work, clock_is_late, is_idle) = Default::default();
+        Arc::new(Self {
+            id: crate::unique_id(),
+            name: name.into(),
+            field_manager: env.install.field_manager(name),
+            metrics: env.health.metrics.controller(name),
+            health: env.health.clone(),
+            state,
+            flags,
+            routers,
+            tasks,
+            has_work,
+            clock_is_late,
+            is_idle,
+        })
+    }
+
+    pub(super) fn flag(&self, subject: SubjectKind, key: Key) -> Flag {
+        self.health.flag(subject, Some(&self.name), key)
+    }
+
+    /// Changes the state, then wakes whoever must act on that.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State, Instant) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state, Instant::now());
+        self.release(state);
+        result
+    }
+
+    fn release(&self, mut state: MutexGuard<'_, State>) {
+        let has_work = state.gate == Gate::Open && state.schedule.can_start();
+        let next_tick = state.schedule.next_tick().filter(|at| state.alarm.is_none_or(|alarm| *at < alarm));
+        state.alarm = next_tick.or(state.alarm);
+        let added = std::mem::take(&mut state.schedule.added);
+        drop(state);
+        self.metrics.adds.inc_by(added);
+        if has_work {
+            self.has_work.notify_one();
+        }
+        if next_tick.is_some() {
+            self.clock_is_late.notify_one();
+        }
+    }
+
+    /// Makes sure that this controller hears of a feed's changes, even if another one declared it.
+    pub(super) fn listen_to(self: &Arc<Self>, feed: &Arc<Feed>) {
+        if !self.routers.lock().contains_key(&feed.id) {
+            self.attach(Router::new(feed.clone()));
+        }
+    }
+
+    pub(super) fn attach(self: &Arc<Self>, router: Router) {
+        let router = Arc::new(router.for_core(Arc::downgrade(self)));
+        router.feed.shards().for_each(|shard| shard.listen(&router));
+        // Entered last, so that whoever finds it there is sure to be woken.
+        self.routers.lock().entry(router.feed.id).or_insert(router);
+    }
+
+    pub(super) fn open_if_settled(&self) {
+        if self.state.lock().gate != Gate::Syncing {
+            return;
+        }
+        let is_syncing = |router: &Arc<Router>| router.feed.shards().any(|shard| shard.state() == WatchState::Syncing);
+        if !self.routers.lock().values().any(is_syncing) {
+            self.update(|state, _| state.gate = if state.gate == Gate::Syncing { Gate::Open } else { state.gate });
+        }
+    }
+
+    /// Waits for a key to run, and marks it as running.
+    pub(super) async fn next_key(&self) -> Key {
+        loop {
+            let started = self.update(|state, now| {
+                let (key, due_since) = if state.gate == Gate::Open { state.schedule.start()? } else { return None };
+                state.running.insert(key.clone(), Running { since: now, stamps: Vec::new() });
+                Some((key, now.saturating_duration_since(due_since)))
+            });
+            if let Some((key, waited)) = started {
+                self.metrics.queue_seconds.observe(waited.as_secs_f64());
+                return key;
+            }
+            self.has_work.notified().await;
+        }
+    }
+
+    pub(super) fn finish(&self, key: &Key, ending: Ending, trace: Trace, had_effect: bool) -> Option<Overheated> {
+        self.update(|state, now| {
+            let stamps = state.running.remove(key).map(|running| running.stamps).unwrap_or_default();
+            if stamps.iter().any(|stamp| !trace.writes.contains(stamp)) {
+                state.schedule.wake(key, Lane::Change, now);
+            }
+            state.passes += 1;
+            state.subscriptions.keep_only(key, trace.topics);
+            if state.gate == Gate::Closed && state.running.is_empty() {
+                self.is_idle.notify_one();
+            }
+            state.schedule.finish(key, ending, had_effect, now)
+        })
+    }
+
+    /// Runs the timers and probes.
+    pub(super) async fn keep_time(self: Arc<Self>) -> Result<()> {
+        loop {
+            let (cooled, alarm) = self.update(|state, now| {
+                let cooled = state.schedule.tick(now);
+                state.alarm = state.schedule.next_tick();
+                (cooled, state.alarm)
+            });
+            for key in cooled {
+                self.flags.lock().hot.remove(&key).iter_mut().for_each(Flag::clear);
+            }
+            match alarm {
+                Some(at) => drop(tokio::time::timeout_at(at.into(), self.clock_is_late.notified()).await),
+                None => self.clock_is_late.notified().await,
+            }
+        }
+    }
+
+    pub(super) fn enqueue(this: &Weak<Self>, key: &Key) {
+        if let Some(core) = this.upgrade() {
+            core.update(|state, now| state.schedule.wake(key, Lane::Change, now));
+        }
+    }
+
+    /// Starts no more passes, gives those under way until `deadline`, and then ends all of the controller's tasks.
+    pub async fn stop(&self, deadline: Instant) {
+        let is_idle = self.update(|state, _| {
+            state.gate = Gate::Closed;
+            state.running.is_empty()
+        });
+        if !is_idle && tokio::time::timeout_at(deadline.into(), self.is_idle.notified()).await.is_err() {
+            let cancelled = self.state.lock().running.len();
+            tracing::warn!(parent: None, controller = &*self.name, count = cancelled, "cancelling passes that are still running");
+        }
+        let tasks = std::mem::take(&mut *self.tasks.lock());
+        futures::future::join_all(tasks.into_iter().map(Task::stop)).await;
+    }
+
+    /// Ends the tasks, whose references would otherwise keep the controller, and so its watches, for ever.
+    pub(super) fn abandon(&self) {
+        self.state.lock().gate = Gate::Closed;
+        drop(std::mem::take(&mut *self.tasks.lock()));
+    }
+}

@@ -1,0 +1,73 @@
+//! What the controllers of one operator share.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::core::Core;
+use crate::{
+    cache::Caches,
+    client::{Client, Credentials, Scope},
+    health::Health,
+};
+
+/// The names that one install of an operator goes by.
+#[derive(Clone, Debug)]
+pub(crate) struct Install {
+    pub name: String,
+    pub namespace: String,
+    /// Empty for all.
+    pub watch_namespaces: Vec<String>,
+}
+
+impl Install {
+    /// The namespaces of a scope, sorted; `[None]` is the whole cluster.
+    pub fn namespaces(&self, scope: &Scope) -> Vec<Option<String>> {
+        let mut names = match scope {
+            Scope::Watched if !self.watch_namespaces.is_empty() => self.watch_namespaces.clone(),
+            Scope::Watched | Scope::Cluster => return vec![None],
+            Scope::Own => vec![self.namespace.clone()],
+            Scope::Namespaces(names) => names.clone(),
+        };
+        names.sort();
+        names.dedup();
+        names.into_iter().map(Some).collect()
+    }
+
+    /// Each controller applies as a manager of its own, so that two do not undo each other's fields.
+    pub fn field_manager(&self, controller: &str) -> String {
+        format!("{}/{controller}", self.name)
+    }
+}
+
+pub(crate) struct Env {
+    pub install: Install,
+    pub health: Arc<Health>,
+    pub client: Client,
+    pub caches: Caches,
+    pub(super) controllers: Mutex<BTreeMap<Arc<str>, Arc<Core>>>,
+}
+
+impl Env {
+    /// Does no I/O.
+    pub fn new(install: Install, credentials: Credentials) -> Arc<Self> {
+        let health = Arc::<Health>::default();
+        let client = Client::new(Arc::new(credentials), &install.name, health.clone());
+        let caches = Caches::new(client.clone(), health.clone(), &install.field_manager(""));
+        Arc::new(Self { install, health, client, caches, controllers: Mutex::default() })
+    }
+
+    /// In order of name.
+    pub fn controllers(&self) -> Vec<Arc<Core>> {
+        self.controllers.lock().values().cloned().collect()
+    }
+}
+
+/// Whether Kubernetes takes this as the name of a namespace: the strictest of its rules for names.
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 63
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || c == '-')
+}

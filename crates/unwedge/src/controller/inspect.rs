@@ -1,0 +1,77 @@
+//! What a controller shows of itself.
+
+use std::time::Duration;
+
+use super::core::{Core, Gate};
+use crate::{
+    health::{Now, Task},
+    key::Key,
+    status::{ControllerStatus, ObjectStatus, RunningPass},
+};
+
+/// A pass that is still there this long after its deadline is not awaiting anything: it blocks its thread.
+const CANCELLATION_MARGIN: Duration = Duration::from_secs(5);
+
+impl Core {
+    pub fn status(&self, now: Now) -> ControllerStatus {
+        let routers = self.routers.lock();
+        let mut resources: Vec<_> = routers
+            .values()
+            .filter(|router| router.follows)
+            .map(|router| router.feed.spec.resource.to_string())
+            .collect();
+        drop(routers);
+        resources.sort();
+
+        let state = self.state.lock();
+        let pass = |(key, running): (&Key, &super::core::Running)| RunningPass {
+            key: key.to_string(),
+            since: now.wall(running.since),
+        };
+        let mut running: Vec<_> = state.running.iter().map(pass).collect();
+        running.sort_by_key(|pass| pass.since);
+        let (queued, oldest) = state.schedule.due();
+        let (name, queued_since) = (self.name.to_string(), oldest.map(|since| now.wall(since)));
+        ControllerStatus {
+            name,
+            resources,
+            workers: state.workers,
+            queued,
+            queued_since,
+            passes: state.passes,
+            running,
+        }
+    }
+
+    /// None unless objects of `resource` are this controller's keys.
+    pub fn object_status(&self, resource: &str, key: &Key, now: Now) -> Option<ObjectStatus> {
+        let routers: Vec<_> = self.routers.lock().values().cloned().collect();
+        let router =
+            routers.iter().find(|router| router.follows && router.feed.spec.resource.to_string() == resource)?;
+        let look = || {
+            let state = self.state.lock();
+            (state.schedule.is_busy(key), state.schedule.next_try(key))
+        };
+        let seen = router.feed.shard(key.namespace()).ok()?.delivered(key, look);
+        let (resource_version, (busy, next_try)) = seen.unwrap_or((None, (true, None)));
+
+        // Read after `busy`: a pass raises its flag before it ends, so a stuck object never looks done.
+        let flags = self.flags.lock();
+        let causes = [&flags.stuck, &flags.hot].into_iter().filter_map(|flags| flags.get(key)?.describe(now)).collect();
+        let busy = busy || flags.conflicts.contains_key(key);
+        let next_try = next_try.map(|at| now.wall(at));
+        Some(ObjectStatus { controller: self.name.to_string(), resource_version, busy, next_try, causes })
+    }
+
+    /// The keys whose passes could not be cancelled.
+    pub fn blocked_keys(&self) -> Vec<Key> {
+        let state = self.state.lock();
+        let limit = state.deadline.saturating_add(CANCELLATION_MARGIN);
+        let running = state.running.iter().filter(|_| state.gate == Gate::Open);
+        running.filter(|(_, running)| running.since.elapsed() > limit).map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn has_dead_task(&self) -> bool {
+        self.tasks.lock().iter().any(Task::is_dead)
+    }
+}

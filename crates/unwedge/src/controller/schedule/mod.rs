@@ -1,0 +1,160 @@
+//! Decides which key runs next, and when a stuck one runs again. No I/O; time is passed in.
+
+mod heat;
+mod queue;
+mod retries;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use heat::Heat;
+pub(crate) use queue::Lane;
+use queue::Queue;
+use retries::Retries;
+
+use crate::{
+    error::Retry,
+    health::{CauseId, Pacing},
+    key::Key,
+};
+
+/// `Instant` overflows on a long enough `Duration`, and nobody waits for this one.
+const LONGEST_TIMER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// How a pass ended, as far as the next one is concerned.
+pub(crate) enum Ending {
+    Done {
+        again: Option<Duration>,
+    },
+    Stuck {
+        cause: Arc<CauseId>,
+        retry: Retry,
+    },
+    /// It showed nothing about the key, and runs again after this pause.
+    Repeat(Duration),
+}
+
+/// A key that has just been found in a hot loop, and what last woke it.
+pub(crate) struct Overheated(pub Option<String>);
+
+#[derive(Default)]
+pub(crate) struct Schedule {
+    queue: Queue,
+    retries: Retries,
+    heat: Heat,
+    pacing: Pacing,
+    max_retries: usize,
+    /// How many keys have been taken in, for the caller to count and reset.
+    pub added: u64,
+}
+
+impl Schedule {
+    /// Retries get half of the workers at most, so that keys that hang each time leave room for the others.
+    pub fn set_workers(&mut self, workers: usize) {
+        self.max_retries = workers.div_ceil(2);
+    }
+
+    pub fn wake(&mut self, key: &Key, lane: Lane, now: Instant) {
+        match self.heat.held_until(key, now).filter(|_| !self.queue.is_busy(key)) {
+            Some(until) => self.queue.wake_at(key, lane, until),
+            None => self.added += u64::from(self.queue.wake(key, lane, now)),
+        }
+    }
+
+    pub fn note_trigger(&mut self, key: &Key, describe: impl FnOnce() -> String) {
+        self.heat.note_trigger(key, describe);
+    }
+
+    /// The key now stands for another object, or none, so its failures so far do not count.
+    pub fn forget(&mut self, key: &Key, now: Instant) {
+        self.retries.leave(key, false, &mut self.pacing, now);
+    }
+
+    pub fn can_start(&self) -> bool {
+        self.queue.next_lane(self.max_retries).is_some()
+    }
+
+    /// The next key to run, and since when it has been due.
+    pub fn start(&mut self) -> Option<(Key, Instant)> {
+        let (key, _, since) = self.queue.start(self.max_retries)?;
+        self.retries.started(&key);
+        Some((key, since))
+    }
+
+    /// `had_effect` says that the pass wrote something or enqueued a key.
+    pub fn finish(&mut self, key: &Key, ending: Ending, had_effect: bool, now: Instant) -> Option<Overheated> {
+        let (lane, woken) = self.queue.finish(key)?;
+        // Retries are paced already. A key that changes as fast as it fails is not.
+        let is_active = match &ending {
+            Ending::Done { again } => had_effect || again.is_some(),
+            Ending::Stuck { cause, retry } => {
+                lane != Lane::Retry
+                    && (had_effect || (cause.state != crate::status::State::Waiting && *retry != Retry::OnChange))
+            }
+            Ending::Repeat(_) => had_effect,
+        };
+        let overheated = if is_active { self.heat.count(key, now) } else { None };
+
+        let timer = match ending {
+            Ending::Done { again } => {
+                self.retries.leave(key, true, &mut self.pacing, now);
+                again.map(|pause| (Lane::Backlog, pause))
+            }
+            Ending::Stuck { retry: Retry::OnChange, .. } => {
+                self.retries.leave(key, true, &mut self.pacing, now);
+                None
+            }
+            Ending::Stuck { cause, retry } => {
+                Some((Lane::Retry, self.retries.failed(key, cause, retry, &mut self.pacing, now)))
+            }
+            Ending::Repeat(pause) => Some((Lane::Retry, pause)),
+        };
+        if let Some((lane, pause)) = timer {
+            self.queue.wake_at(key, lane, now + pause.min(LONGEST_TIMER));
+        }
+        if let Some(lane) = woken {
+            self.wake(key, lane, now);
+        }
+        self.wake_released(now);
+        overheated.map(Overheated)
+    }
+
+    /// Makes due all whose time has come. Returns the keys that are hot no more.
+    pub fn tick(&mut self, now: Instant) -> Vec<Key> {
+        while let Some((key, lane)) = self.queue.pop_timer(now) {
+            self.wake(&key, lane, now);
+        }
+        self.retries.release_due_probes(now);
+        self.wake_released(now);
+        self.heat.sweep(|key| self.queue.is_busy(key), now)
+    }
+
+    /// When `tick` next has something to do.
+    pub fn next_tick(&self) -> Option<Instant> {
+        [self.queue.next_timer(), self.retries.next_probe(), self.heat.next_sweep()].into_iter().flatten().min()
+    }
+
+    pub fn next_try(&self, key: &Key) -> Option<Instant> {
+        self.queue.timer(key).into_iter().chain(self.retries.probe_of(key)).min()
+    }
+
+    pub fn is_busy(&self, key: &Key) -> bool {
+        self.queue.is_busy(key)
+    }
+
+    /// How many keys are due, and since when the oldest has been.
+    pub fn due(&self) -> (usize, Option<Instant>) {
+        (self.queue.due(), self.queue.oldest_due())
+    }
+
+    fn wake_released(&mut self, now: Instant) {
+        for key in std::mem::take(&mut self.retries.released) {
+            self.wake(&key, Lane::Retry, now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,157 @@
+//! Runs passes, and is the one place where an outcome becomes a log line, a metric and the next pass.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tracing::Instrument;
+
+use super::{
+    Context, Outcome,
+    core::{Core, Trace},
+    kinds::DynHandler,
+    schedule::{Ending, Overheated},
+};
+use crate::{
+    client::{classified, with_effects},
+    error::{Error, Result, Retry, reason},
+    health::{Flag, Pacing, catch_async},
+    status::{State, SubjectKind},
+};
+
+/// Losing a race is routine. Losing this many in a row is reported.
+const QUIET_CONFLICTS: u32 = 3;
+const PAUSE_AFTER_ABORT: Duration = Duration::from_secs(5);
+
+pub(super) async fn work(core: Arc<Core>, handler: Arc<dyn DynHandler>, deadline: Duration) -> Result<()> {
+    loop {
+        let key = core.next_key().await;
+        Pass { cx: Context::new(core.clone(), key), id: fastrand::u64(..), has_ended: false }
+            .run(&*handler, deadline)
+            .await;
+        tokio::task::consume_budget().await;
+    }
+}
+
+struct Pass {
+    cx: Context,
+    id: u64,
+    has_ended: bool,
+}
+
+impl Drop for Pass {
+    /// Whatever happens to the worker, its key does not stay marked as running.
+    fn drop(&mut self) {
+        if !self.has_ended {
+            self.end(Ending::Repeat(PAUSE_AFTER_ABORT), false);
+        }
+    }
+}
+
+impl Pass {
+    async fn run(mut self, handler: &dyn DynHandler, deadline: Duration) {
+        let (core, key, started) = (&self.cx.core, self.cx.key(), Instant::now());
+        let span = tracing::info_span!(
+            "pass",
+            controller = &*core.name,
+            namespace = key.namespace(),
+            name = key.name(),
+            pass = format_args!("{:016x}", self.id),
+        );
+        let in_time = async {
+            tokio::time::timeout(deadline, handler.handle(&self.cx)).await.unwrap_or_else(|_| {
+                let error = Error::internal(format!("the pass was cancelled at its deadline of {deadline:?}"));
+                Err(error
+                    .reason(reason::TIMED_OUT)
+                    .fix("find what it waits for; if it needs longer, raise Setup::deadline"))
+            })
+        };
+        let (result, had_effect) = with_effects(catch_async(in_time)).instrument(span.clone()).await;
+        let elapsed = started.elapsed();
+        core.metrics.pass_seconds.observe(elapsed.as_secs_f64());
+        core.metrics.work_seconds.observe(elapsed.as_secs_f64());
+
+        let ending = match result {
+            Ok(Outcome::Done) => self.succeeded(None),
+            Ok(Outcome::Again(pause)) => self.succeeded(Some(pause)),
+            Ok(Outcome::Waiting(wait)) => self.stuck(&wait.0),
+            Err(error) => self.stuck(&classified(error)),
+        };
+        if matches!(ending, Ending::Done { .. }) {
+            tracing::debug!(parent: &span, ?elapsed, "done");
+        }
+        if !matches!(ending, Ending::Done { again: None } | Ending::Stuck { retry: Retry::OnChange, .. }) {
+            core.metrics.retries.inc();
+        }
+        if let Some(Overheated(trigger)) = self.end(ending, had_effect) {
+            self.report_hot_loop(trigger);
+        }
+    }
+
+    fn end(&mut self, ending: Ending, had_effect: bool) -> Option<Overheated> {
+        self.has_ended = true;
+        let trace: Trace = std::mem::take(self.cx.trace.get_mut());
+        self.cx.core.finish(self.cx.key(), ending, trace, had_effect)
+    }
+
+    fn succeeded(&self, again: Option<Duration>) -> Ending {
+        let (core, key) = (&self.cx.core, self.cx.key());
+        if again.is_some() { &core.metrics.requeue_after } else { &core.metrics.success }.inc();
+        let mut flags = core.flags.lock();
+        flags.conflicts.remove(key);
+        flags.stuck.remove(key).iter_mut().for_each(Flag::clear);
+        Ending::Done { again }
+    }
+
+    fn stuck(&self, error: &Error) -> Ending {
+        let (core, key, pass) = (&self.cx.core, self.cx.key(), format!("{:016x}", self.id));
+        let (metrics, mut flags) = (&core.metrics, core.flags.lock());
+        let conflicts = flags.conflicts.remove(key).unwrap_or_default() + 1;
+        let flag = core.flag(SubjectKind::Object, key.clone());
+        let cause = flag.cause_of(error);
+        let is_known = flags.stuck.get(key).and_then(Flag::cause).is_some_and(|known| **known == cause);
+        if error.0.retry == Retry::Conflict && conflicts <= QUIET_CONFLICTS && !is_known {
+            flags.conflicts.insert(key.clone(), conflicts);
+            metrics.requeue.inc();
+            tracing::debug!(
+                controller = &*core.name,
+                namespace = key.namespace(),
+                name = key.name(),
+                pass,
+                error = error.to_string(),
+                "lost a race"
+            );
+            // The winner's change usually wakes the key before this.
+            return Ending::Repeat(Pacing::default().backoff(conflicts) / 4);
+        }
+
+        let counted = [
+            (&metrics.waiting, cause.state == State::Waiting),
+            (&metrics.error, cause.state != State::Waiting),
+            (&metrics.errors, cause.state != State::Waiting),
+            (&metrics.terminal_errors, cause.state == State::Failed),
+            (&metrics.panics, cause.reason == reason::PANICKED),
+            (&metrics.timeouts, cause.reason == reason::TIMED_OUT),
+        ];
+        for (counter, _) in counted.iter().filter(|(_, applies)| *applies) {
+            counter.inc();
+        }
+        let flag = flags.stuck.entry(key.clone()).or_insert(flag);
+        flag.raise_in_pass(error, Some(&pass));
+        Ending::Stuck { cause: flag.cause().cloned().unwrap_or_else(|| cause.into()), retry: error.0.retry }
+    }
+
+    fn report_hot_loop(&self, trigger: Option<String>) {
+        let (core, key) = (&self.cx.core, self.cx.key());
+        let woken = trigger.map(|object| format!(", last by a change of {object}")).unwrap_or_default();
+        let error = Error::internal(format!(
+            "it never settles: it is woken again after each pass{woken}; slowed to one a second"
+        ))
+        .reason(reason::HOT_LOOP)
+        .fix("look in that object's managedFields for a rival writer, or for a value that differs on each pass");
+        let mut flags = core.flags.lock();
+        let flag = flags.hot.entry(key.clone()).or_insert_with(|| core.flag(SubjectKind::Object, key.clone()));
+        flag.raise_in_pass(&error, Some(&format!("{:016x}", self.id)));
+    }
+}

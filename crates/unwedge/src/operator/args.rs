@@ -1,0 +1,201 @@
+//! The command line that every operator has.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use crate::{
+    client::Credentials,
+    controller::{Install, is_dns_label},
+};
+
+/// Leaves room for a purpose after it, within the 63 characters of a label.
+const MAX_NAME_BYTES: usize = 48;
+const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true, args_override_self = true, about = "A Kubernetes operator")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run the operator (the default)
+    Run(RunArgs),
+    /// Print all that is needed to install it, as YAML; needs no cluster
+    Manifests(ManifestArgs),
+    /// Say whether its types are served and its rights granted; exit 1 if not
+    Check(CheckArgs),
+}
+
+impl Command {
+    pub fn parse(program: &str) -> Result<Self, clap::Error> {
+        let cli = Cli::from_arg_matches(&Cli::command().bin_name(program.to_owned()).try_get_matches()?)?;
+        Ok(cli.command.unwrap_or(Self::Run(cli.run)))
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Names {
+    /// The name of this install, from which all that it creates is named [default: the operator's]
+    #[arg(long, value_parser = install_name)]
+    name: Option<String>,
+    /// Where the operator itself lives [default: the pod's namespace, else its name]
+    #[arg(long, short, value_parser = namespace)]
+    namespace: Option<String>,
+    /// Watch only these namespaces, separated by commas, and need rights only there [default: all]
+    #[arg(long, value_name = "NAMESPACES", value_parser = namespaces)]
+    watch_namespaces: Option<::std::vec::Vec<String>>,
+}
+
+impl Names {
+    pub fn install(&self, operator: &str, is_in_cluster: bool) -> Install {
+        let name = self.name.clone().unwrap_or_else(|| operator.into());
+        let pods = || std::fs::read_to_string(POD_NAMESPACE_FILE).ok().map(|text| text.trim().to_owned());
+        let namespace =
+            self.namespace.clone().or_else(|| is_in_cluster.then(pods).flatten()).unwrap_or_else(|| name.clone());
+        Install { name, namespace, watch_namespaces: self.watch_namespaces.clone().unwrap_or_default() }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Connection {
+    /// The kubeconfig file [default: $KUBECONFIG, else the pod's ServiceAccount, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long)]
+    context: Option<String>,
+}
+
+impl Connection {
+    pub fn credentials(&self) -> Credentials {
+        Credentials::new(self.kubeconfig.clone(), self.context.clone())
+    }
+}
+
+#[derive(Args)]
+pub(super) struct RunArgs {
+    #[command(flatten)]
+    pub connection: Connection,
+    #[command(flatten)]
+    pub names: Names,
+    /// How to write the log, which goes to standard error
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    pub log_format: LogFormat,
+    /// The least level to log: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+    /// Where to serve /livez, /healthz and /readyz; 0 for nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081", value_parser = address)]
+    pub health_probe_bind_address: Address,
+    /// Where to serve /metrics and /statusz; 0 for nowhere [default: :8443 in a cluster, else 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    pub metrics_bind_address: Option<Address>,
+    /// Serve that address over TLS, to callers whom RBAC allows. Off loopback, false opens /metrics but never /statusz
+    /// [default: true, unless it is a loopback address]
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", ignore_case = true,
+        value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    pub metrics_secure: Option<bool>,
+    /// A loopback address that serves both plainly, for kubectl port-forward, when the metrics address does not
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = loopback_address)]
+    pub local_bind_address: Address,
+    /// Fail /livez once a watch, task or check has been broken for this long, such as 15m [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub restart_after: Option<Duration>,
+    /// Exit if the first sync of a required watch is refused, where the default is to report it and wait
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// How long passes under way may go on after SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    pub shutdown_grace: Duration,
+}
+
+#[derive(Args)]
+pub(super) struct ManifestArgs {
+    #[command(flatten)]
+    pub names: Names,
+    /// The container image, whose entry point is this program [default: the operator's name, tagged latest]
+    #[arg(long)]
+    pub image: Option<String>,
+    /// How many pods to run. Each reconciles every object
+    #[arg(long, default_value_t = 1)]
+    pub replicas: u16,
+}
+
+#[derive(Args)]
+pub(super) struct CheckArgs {
+    #[command(flatten)]
+    pub connection: Connection,
+    #[command(flatten)]
+    pub names: Names,
+    /// Check the rights of the kubeconfig's own user, in place of the operator's ServiceAccount
+    #[arg(long)]
+    pub own_rights: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Address {
+    Nowhere,
+    AllInterfaces(u16),
+    At(SocketAddr),
+}
+
+impl Address {
+    pub fn is_loopback(self) -> bool {
+        matches!(self, Self::At(address) if address.ip().is_loopback())
+    }
+}
+
+fn address(text: &str) -> Result<Address, String> {
+    let advice = "write it as HOST:PORT or :PORT, or 0 for nowhere";
+    match text.trim().strip_prefix(':') {
+        Some(port) => port.parse().map(Address::AllInterfaces).map_err(|_| advice.into()),
+        None if text.trim() == "0" => Ok(Address::Nowhere),
+        None => {
+            let found = text.trim().to_socket_addrs().map_err(|error| format!("{error}; {advice}"))?;
+            found.min().map(Address::At).ok_or_else(|| advice.into())
+        }
+    }
+}
+
+fn loopback_address(text: &str) -> Result<Address, String> {
+    let address = Some(address(text)?).filter(|address| address.is_loopback() || *address == Address::Nowhere);
+    address.ok_or_else(|| "it is served to anyone, so it must be a loopback address such as 127.0.0.1:8080".into())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let parsed =
+        text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
+    let is_sane = |duration: &Duration| *duration <= Duration::from_secs(365 * 24 * 3600);
+    parsed.filter(is_sane).ok_or_else(|| "write it with a unit, such as 30s, 15m or 1h30m, up to a year".into())
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    let advice = "use up to 63 lower-case letters, digits and inner dashes";
+    is_dns_label(text.trim()).then(|| text.trim().into()).ok_or_else(|| advice.into())
+}
+
+/// An empty list is refused: it is more likely an unset variable than a wish to watch everything.
+fn namespaces(text: &str) -> Result<Vec<String>, String> {
+    text.trim().trim_end_matches(',').split(',').map(namespace).collect()
+}
+
+pub(super) fn install_name(text: &str) -> Result<String, String> {
+    let name = namespace(text).ok().filter(|name| name.len() <= MAX_NAME_BYTES);
+    name.ok_or_else(|| format!("use up to {MAX_NAME_BYTES} lower-case letters, digits and inner dashes"))
+}

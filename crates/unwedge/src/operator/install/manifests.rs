@@ -1,0 +1,92 @@
+//! The `manifests` command.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::{Value, json};
+
+use super::roles;
+use crate::{
+    controller::Install,
+    error::Result,
+    operator::{
+        Assembled,
+        admin::{METRICS_PORT, PROBE_PORT},
+    },
+};
+
+pub(in crate::operator) fn manifests(
+    operator: &Assembled,
+    crds: &[CustomResourceDefinition],
+    image: &str,
+    replicas: u16,
+) -> Result<String> {
+    let install = &operator.env.install;
+    let mut objects = vec![namespace(install)];
+    // Without the install's label, since all installs share them.
+    objects.extend(crds.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?);
+    objects.push(object(install, "v1", "ServiceAccount", Some(&install.namespace), &install.name, json!({})));
+    objects.extend(roles::objects(operator));
+    objects.push(deployment(install, image, replicas));
+    objects.iter_mut().for_each(Value::sort_all_objects);
+    Ok(serde_saphyr::to_string_multiple(&objects)?)
+}
+
+pub(super) fn object(
+    install: &Install,
+    api_version: &str,
+    kind: &str,
+    namespace: Option<&str>,
+    name: &str,
+    mut body: Value,
+) -> Value {
+    (body["apiVersion"], body["kind"]) = (json!(api_version), json!(kind));
+    body["metadata"] = json!({"name": name, "labels": labels(install)});
+    if let Some(namespace) = namespace {
+        body["metadata"]["namespace"] = json!(namespace);
+    }
+    body
+}
+
+fn labels(install: &Install) -> Value {
+    json!({"app.kubernetes.io/name": install.name})
+}
+
+fn namespace(install: &Install) -> Value {
+    // Bare, since it may hold other people's pods, which a policy of ours must not lock out.
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": install.namespace}})
+}
+
+fn deployment(install: &Install, image: &str, replicas: u16) -> Value {
+    let Install { name, namespace, watch_namespaces } = install;
+    let mut args = vec!["run".to_owned(), format!("--name={name}"), format!("--namespace={namespace}")];
+    if !watch_namespaces.is_empty() {
+        args.push(format!("--watch-namespaces={}", watch_namespaces.join(",")));
+    }
+    args.push("--log-format=json".into());
+    args.push(format!("--health-probe-bind-address=:{PROBE_PORT}"));
+    args.push(format!("--metrics-bind-address=:{METRICS_PORT}"));
+    let probe = |path, period| json!({"httpGet": {"path": path, "port": "probes"}, "periodSeconds": period, "timeoutSeconds": 3});
+    let container = json!({
+        "name": "operator",
+        "image": image,
+        "args": args,
+        "ports": [{"name": "probes", "containerPort": PROBE_PORT}, {"name": "metrics", "containerPort": METRICS_PORT}],
+        "livenessProbe": probe("/livez", 10),
+        "readinessProbe": probe("/readyz", 5),
+        "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
+        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    });
+    let pod = json!({
+        "serviceAccountName": name,
+        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+    });
+    let spec = json!({
+        "replicas": replicas,
+        // So that two versions never reconcile side by side.
+        "strategy": {"type": "Recreate"},
+        "selector": {"matchLabels": labels(install)},
+        "template": {"metadata": {"labels": labels(install)}, "spec": pod},
+    });
+    object(install, "apps/v1", "Deployment", Some(namespace), name, json!({"spec": spec}))
+}

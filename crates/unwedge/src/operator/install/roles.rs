@@ -1,0 +1,82 @@
+//! The operator's rights, and the RBAC objects that grant them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::manifests::object;
+use crate::{
+    client::{Grant, Rule},
+    controller::Install,
+    operator::Assembled,
+};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const RBAC_V1: &str = "rbac.authorization.k8s.io/v1";
+
+/// Each right, with the name of the role that holds it.
+pub(super) fn rights(operator: &Assembled) -> BTreeSet<(String, Grant)> {
+    let install = &operator.env.install;
+    let handles = operator.blueprints.iter().flat_map(|blueprint| &blueprint.grants);
+    let mut rights: BTreeSet<_> = handles.map(|grant| (install.name.clone(), grant.clone())).collect();
+    let own_needs = [
+        ("reviews", Rule::on_resource("authentication.k8s.io", "tokenreviews", &["create"])),
+        ("reviews", Rule::on_resource("authorization.k8s.io", "subjectaccessreviews", &["create"])),
+    ];
+    for (purpose, rule) in own_needs {
+        let namespaces = install.namespaces(&rule.scope);
+        rights.extend(rule.grants(&namespaces).map(|grant| (format!("{}-{purpose}", install.name), grant)));
+    }
+    rights
+}
+
+pub(super) fn objects(operator: &Assembled) -> Vec<Value> {
+    let install = &operator.env.install;
+    let mut roles = BTreeMap::<_, Vec<_>>::new();
+    for (role, grant) in rights(operator) {
+        roles.entry((role, grant.namespace.clone())).or_default().push(grant);
+    }
+    let mut objects = Vec::new();
+    for ((name, namespace), grants) in roles {
+        objects.extend(bound_role(install, &name, namespace.as_deref(), json!({"rules": rules(&grants)})));
+    }
+    if operator.blueprints.iter().any(|blueprint| blueprint.adds_controllers) {
+        let selectors = json!([{"matchLabels": {"unwedge.dev/aggregate-to": install.name}}]);
+        let body = json!({"aggregationRule": {"clusterRoleSelectors": selectors}});
+        objects.extend(bound_role(install, &format!("{}-run-time-types", install.name), None, body));
+    }
+    // For the admin to bind to Prometheus and to whoever is on call.
+    let body = json!({"rules": [{"nonResourceURLs": ["/metrics", "/statusz"], "verbs": ["get"]}]});
+    objects.push(object(install, RBAC_V1, "ClusterRole", None, &format!("{}-observer", install.name), body));
+    objects
+}
+
+fn bound_role(install: &Install, name: &str, namespace: Option<&str>, body: Value) -> [Value; 2] {
+    let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+    let binding = json!({
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": install.name, "namespace": install.namespace}],
+    });
+    [
+        object(install, RBAC_V1, kind, namespace, name, body),
+        object(install, RBAC_V1, &format!("{kind}Binding"), namespace, name, binding),
+    ]
+}
+
+/// One rule for each resource and name.
+fn rules(grants: &[Grant]) -> Vec<Value> {
+    let same_target =
+        |a: &Grant, b: &Grant| (&a.resource, &a.subresource, &a.name) == (&b.resource, &b.subresource, &b.name);
+    let rule = |grants: &[Grant]| {
+        let Grant { resource, subresource, name, .. } = &grants[0];
+        let target = format!("{}/{subresource}", resource.plural);
+        let verbs: Vec<_> = grants.iter().map(|grant| &grant.verb).collect();
+        let mut rule =
+            json!({"apiGroups": [resource.group], "resources": [target.trim_end_matches('/')], "verbs": verbs});
+        if let Some(name) = name {
+            rule["resourceNames"] = json!([name]);
+        }
+        rule
+    };
+    grants.chunk_by(same_target).map(rule).collect()
+}
