@@ -2,6 +2,8 @@
 //!
 //! Tools deserialize it; an operator's own code gets it in the callback for changes of health.
 
+pub mod summary;
+
 use std::fmt;
 
 use jiff::Timestamp;

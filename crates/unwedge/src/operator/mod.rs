@@ -5,6 +5,7 @@ mod args;
 mod install;
 mod logging;
 mod run;
+mod summary;
 mod vitals;
 
 use std::{io::Write, process::ExitCode, sync::Arc};

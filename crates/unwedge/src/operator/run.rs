@@ -13,7 +13,7 @@ use futures::future::join_all;
 use prometheus_client::registry::Registry;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Assembled, HealthCallback, admin::Listeners, args::RunArgs, vitals::Vitals};
+use super::{Assembled, HealthCallback, admin::Listeners, args::RunArgs, summary::Publisher, vitals::Vitals};
 use crate::{
     controller::{Blueprint, Env},
     error::{Error, Result},
@@ -44,6 +44,9 @@ pub(super) fn run(
 
         let mut tasks = listeners.serve(&vitals, own_metrics)?;
         tasks.push(duty(&vitals, "watchdog", Vitals::watch_over));
+        let publisher = Publisher::new(vitals.clone());
+        let publishing = publisher.clone();
+        tasks.push(duty(&vitals, "summary", move |_| publishing.clone().run()));
         {
             let _inside = work.enter();
             tasks.push(duty(&vitals, "heartbeat", Vitals::answer_watchdog));
@@ -60,8 +63,12 @@ pub(super) fn run(
         }
         tracing::info!("stopping");
         vitals.start_draining();
+        let leave = async {
+            stop(&env, args.shutdown_grace).await;
+            publisher.withdraw().await;
+        };
         tokio::select! {
-            () = stop(&env, args.shutdown_grace) => Ok(ExitCode::SUCCESS),
+            () = leave => Ok(ExitCode::SUCCESS),
             () = signals.next() => Err(Error::internal("stopped by a second signal, with passes still running")),
         }
     });

@@ -1,6 +1,7 @@
 //! The HTTP endpoints for kubelets, Prometheus and people.
 
 mod gauges;
+mod page;
 mod probes;
 mod reviews;
 mod routes;

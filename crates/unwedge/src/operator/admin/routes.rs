@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, StatusCode, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
 use prometheus_client::{encoding::prometheus_text, registry::Registry};
 
-use super::{gauges, probes, reviews::Reviews};
+use super::{gauges, page, probes, reviews::Reviews};
 use crate::{error::Result, key::Key, operator::vitals::Vitals};
 
 pub(super) type Response = http::Response<String>;
@@ -79,11 +79,12 @@ impl Routes {
     fn statusz(&self, request: &Parts) -> Result<Response> {
         let mut status = self.vitals.status();
         let param = |name| params(&request.uri, name).next();
-        match (param("resource"), param("name")) {
-            (None, None) => {}
+        let asked = match (param("resource"), param("name")) {
+            (None, None) => None,
             (Some(resource), Some(name)) => {
                 let key = Key::namespaced(&param("namespace").unwrap_or_default(), &name);
                 status.object = self.vitals.object(&resource.to_lowercase(), &key);
+                Some(format!("{resource} {key}"))
             }
             _ => {
                 return Ok(plain(
@@ -91,10 +92,34 @@ impl Routes {
                     "ask for an object as ?resource=PLURAL.GROUP&namespace=NS&name=NAME\n",
                 ));
             }
-        }
+        };
         let code = if status.healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-        Ok(respond(code, "application/json", serde_json::to_string_pretty(&status)? + "\n"))
+        let mut response = if wants_page(&request.headers) {
+            let (policy, page) = page::render(&status, asked.as_deref())?;
+            let mut response = respond(code, "text/html; charset=utf-8", page);
+            response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy.try_into()?);
+            response
+        } else {
+            respond(code, "application/json", serde_json::to_string_pretty(&status)? + "\n")
+        };
+        response.headers_mut().insert(header::VARY, HeaderValue::from_static("accept"));
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        Ok(response)
     }
+}
+
+/// True if the caller names HTML, and ranks it above JSON.
+fn wants_page(headers: &HeaderMap) -> bool {
+    let rank = |wanted: &str| {
+        let ranges = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+        let mut ranges = ranges.flat_map(|list| list.split(',')).map(|range| range.split(';').map(str::trim));
+        let quality = ranges.find_map(|mut parts| {
+            let is_wanted = parts.next()?.eq_ignore_ascii_case(wanted);
+            is_wanted.then(|| parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
+        });
+        quality.unwrap_or(0.0_f32)
+    };
+    rank("text/html") > rank("application/json")
 }
 
 pub(super) fn params<'a>(uri: &'a http::Uri, name: &'a str) -> impl Iterator<Item = String> + 'a {
@@ -117,6 +142,21 @@ fn respond(code: StatusCode, content_type: &'static str, body: String) -> Respon
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_who_prefers_html_gets_the_page() {
+        let cases = [
+            ("text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8", true),
+            ("application/json;q=0.5, Text/HTML", true),
+            ("*/*", false),
+            ("application/json, text/html", false),
+            ("text/html; q=0", false),
+        ];
+        for (accept, expected) in cases {
+            let headers = HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(accept))]);
+            assert_eq!(wants_page(&headers), expected, "{accept}");
+        }
+    }
 
     /// Tests listen on loopback only, so the other addresses are decided here.
     #[test]

@@ -8,11 +8,13 @@ use super::manifests::object;
 use crate::{
     client::{Grant, Rule},
     controller::Install,
-    operator::Assembled,
+    operator::{Assembled, summary},
+    status::summary::INSTALL_LABEL,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const RBAC_V1: &str = "rbac.authorization.k8s.io/v1";
+const LEASES: &str = "leases";
 
 /// Each right, with the name of the role that holds it.
 pub(super) fn rights(operator: &Assembled) -> BTreeSet<(String, Grant)> {
@@ -20,6 +22,7 @@ pub(super) fn rights(operator: &Assembled) -> BTreeSet<(String, Grant)> {
     let handles = operator.blueprints.iter().flat_map(|blueprint| &blueprint.grants);
     let mut rights: BTreeSet<_> = handles.map(|grant| (install.name.clone(), grant.clone())).collect();
     let own_needs = [
+        (LEASES, summary::rule()),
         ("reviews", Rule::on_resource("authentication.k8s.io", "tokenreviews", &["create"])),
         ("reviews", Rule::on_resource("authorization.k8s.io", "subjectaccessreviews", &["create"])),
     ];
@@ -38,7 +41,11 @@ pub(super) fn objects(operator: &Assembled) -> Vec<Value> {
     }
     let mut objects = Vec::new();
     for ((name, namespace), grants) in roles {
-        objects.extend(bound_role(install, &name, namespace.as_deref(), json!({"rules": rules(&grants)})));
+        let [mut role, binding] = bound_role(install, &name, namespace.as_deref(), json!({"rules": rules(&grants)}));
+        if name == format!("{}-{LEASES}", install.name) {
+            role["metadata"]["labels"][INSTALL_LABEL] = json!(install.name);
+        }
+        objects.extend([role, binding]);
     }
     if operator.blueprints.iter().any(|blueprint| blueprint.adds_controllers) {
         let selectors = json!([{"matchLabels": {"unwedge.dev/aggregate-to": install.name}}]);
