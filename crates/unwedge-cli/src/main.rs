@@ -1,1 +1,48 @@
-fn main() {}
+//! `unwedge`: runs, inspects and drills Kubernetes operators.
+
+mod dev;
+mod drill;
+mod duration;
+mod output;
+mod package;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Runs, inspects and drills Kubernetes operators that are built on unwedge.
+#[derive(Parser)]
+#[command(name = "unwedge", version)]
+enum Command {
+    Dev(dev::Args),
+    Drill(drill::Args),
+}
+
+impl Command {
+    async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Dev(args) => dev::run(args).await,
+            Self::Drill(args) => drill::run(args).await,
+        }
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    run_until_signalled(Command::parse()).await.unwrap_or_else(|error| {
+        output::complain(&error);
+        ExitCode::FAILURE
+    })
+}
+
+/// A signal drops the command, which ends all that it started. The exit codes are a shell's.
+async fn run_until_signalled(command: Command) -> Result<ExitCode> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        ended = command.run() => ended,
+        _ = interrupt.recv() => Ok(ExitCode::from(130)),
+        _ = terminate.recv() => Ok(ExitCode::from(143)),
+    }
+}

@@ -59,14 +59,15 @@ impl Stage {
     /// For a fault that has just begun and lasts: times the report, and watches the operator until it is time to lift it.
     pub async fn endure(&self, reach: Reach) -> Result<()> {
         let onset = self.onset();
-        self.time_report(&onset, &reach).await;
+        self.time_report(&onset, &reach).await?;
         self.note(self.others_work(&reach).await);
-        let mut calm = Ok(());
-        while calm.is_ok() && onset.instant.elapsed() < self.fault_duration {
-            calm = self.is_live().await;
-            sleep(WATCH_INTERVAL).await;
+        let mut live = self.is_live().await;
+        while let Some(left) = self.fault_duration.checked_sub(onset.instant.elapsed()) {
+            sleep(left.min(WATCH_INTERVAL)).await;
+            self.operator.ensure_running()?;
+            live = live.and(self.is_live().await);
         }
-        self.note(calm);
+        self.note(live);
         self.note(
             self.eventually(Duration::ZERO, "the lasting fault to show", async || self.still_shows(&reach).await).await,
         );
@@ -77,7 +78,7 @@ impl Stage {
     /// For a fault that has just begun and that the operator must get out of by itself: both times count from now.
     pub async fn ride_out(&self) -> Result<()> {
         let onset = self.onset();
-        self.time_report(&onset, &Reach::Everything).await;
+        self.time_report(&onset, &Reach::Everything).await?;
         self.note(self.is_live().await);
         self.heal(onset.instant).await?;
         self.count_traffic(&onset)
@@ -88,8 +89,9 @@ impl Stage {
         let healed =
             self.eventually(self.drill.heal_within, "the operator to heal", async || self.is_healed().await).await;
         self.outcome.lock().time_to_heal = healed.is_ok().then(|| seconds_since(lifted));
+        self.operator.ensure_running()?;
         self.note(healed);
-        self.operator.ensure_running()
+        Ok(())
     }
 
     /// Waits until the operator has caught up, without timing it.
@@ -101,11 +103,13 @@ impl Stage {
         Onset { instant: Instant::now(), time: Timestamp::now(), connections: self.operator.proxy().accepted() }
     }
 
-    async fn time_report(&self, onset: &Onset, reach: &Reach) {
+    async fn time_report(&self, onset: &Onset, reach: &Reach) -> Result<()> {
         let what = format!("a report of {}", self.drill.reason);
         let reported = self.eventually(self.drill.report_within, &what, async || self.is_reported(reach).await).await;
         self.outcome.lock().time_to_report = reported.is_ok().then(|| seconds_since(onset.instant));
+        self.operator.ensure_running()?;
         self.note(reported);
+        Ok(())
     }
 
     async fn is_reported(&self, reach: &Reach) -> Result<()> {
@@ -142,7 +146,7 @@ impl Stage {
             let is_fine = watch.state == WatchState::Synced || !watch.required;
             ensure!(is_fine, "the watch of {}, which the fault does not touch, is {:?}", watch.resource, watch.state);
         }
-        self.is_live().await
+        Ok(())
     }
 
     async fn is_live(&self) -> Result<()> {
@@ -208,7 +212,11 @@ impl Stage {
     }
 
     async fn eventually(&self, target: Duration, what: &str, check: impl AsyncFn() -> Result<()>) -> Result<()> {
-        eventually_within(target + OVERTIME, what, async || check().await.map(Some)).await
+        let attempt = async || match self.operator.ensure_running() {
+            Ok(()) => check().await.map(|()| Some(Ok(()))),
+            ended => Ok(Some(ended)),
+        };
+        eventually_within(target + OVERTIME, what, attempt).await?
     }
 
     fn note(&self, check: Result<()>) {

@@ -72,6 +72,11 @@ impl Drills {
         self
     }
 
+    /// Checks that the operator installs and that its samples settle, with no fault.
+    pub async fn rehearse(&self) -> Result<()> {
+        Stage::set_up(self, &ALL[0]).await.map(drop)
+    }
+
     /// Runs one drill. Several may run at once, since they mostly sleep.
     pub async fn run(&self, drill: &'static Drill) -> Outcome {
         let turn = self.setting_up.lock().await;
@@ -80,14 +85,25 @@ impl Drills {
         let (mut outcome, ended) = match stage {
             Ok(mut stage) => {
                 let ended = (drill.script)(&mut stage).await;
-                (stage.finish(ended.is_ok()), ended)
+                (stage.finish(), ended)
             }
             Err(error) => (Outcome::new(drill), Err(error)),
         };
         match ended.map_err(anyhow::Error::downcast) {
             Ok(()) => {}
             Err(Ok(NotApplicable(why))) => outcome.skipped = Some(why),
-            Err(Err(error)) => outcome.failures.push(format!("the drill could not go on: {error:#}")),
+            Err(Err(error)) => {
+                // Any further lines are the end of a log.
+                let error = format!("the drill could not go on: {error:#}");
+                let mut lines = error.lines().map(|line| line.trim().to_owned());
+                outcome.failures.extend(lines.next());
+                if outcome.log.is_empty() {
+                    outcome.log = lines.collect();
+                }
+            }
+        }
+        if outcome.passed() {
+            outcome.log.clear();
         }
         outcome
     }

@@ -164,13 +164,9 @@ impl Stage {
         patched.map(drop).with_context(|| format!("cannot edit {id}"))
     }
 
-    pub fn finish(self, ran_to_the_end: bool) -> Outcome {
-        let mut outcome = self.outcome.into_inner();
-        if !(ran_to_the_end && outcome.passed()) {
-            let mut lines = self.operator.log_lines();
-            outcome.log = lines.split_off(lines.len().saturating_sub(LOG_LINES));
-        }
-        outcome
+    pub fn finish(self) -> Outcome {
+        let mut lines = self.operator.log_lines();
+        Outcome { log: lines.split_off(lines.len().saturating_sub(LOG_LINES)), ..self.outcome.into_inner() }
     }
 }
 

@@ -76,7 +76,8 @@ impl ControlPlaneBuilder {
         let binaries = Binaries::find().await?;
         let (folder, api_port) = (Scratch::new()?, Port::reserve()?);
         pki::write(&folder)?;
-        let admin = json!({"client-certificate": folder.join("admin.crt"), "client-key": folder.join("admin.key")});
+        let file = |name| serde_json::to_value(folder.join(name)).context("set TMPDIR to a path that is UTF-8");
+        let admin = json!({"client-certificate": file("admin.crt")?, "client-key": file("admin.key")?});
         let kubeconfig = accounts::kubeconfig(api_port.address, &folder.join("ca.crt"), admin)?;
         let kubeconfig = Kubeconfig::read_from(folder.write("kubeconfig", kubeconfig)?)?;
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
@@ -141,9 +142,14 @@ impl ControlPlane {
         &self.0.http
     }
 
+    /// The kubectl that matches the servers.
+    pub fn kubectl_path(&self) -> Result<PathBuf> {
+        self.0.binaries.path("kubectl")
+    }
+
     /// kubectl, with the flags that point it at this plane as the admin and keep it out of the home folder.
     pub fn kubectl_command(&self) -> Result<tokio::process::Command> {
-        let mut kubectl = tokio::process::Command::from(host::command(self.0.binaries.path("kubectl")?));
+        let mut kubectl = tokio::process::Command::from(host::command(self.kubectl_path()?));
         kubectl.arg(flag("kubeconfig", self.kubeconfig())).arg(flag("cache-dir", self.0.folder.join("kubectl")));
         kubectl.env("KUBERC", "off").kill_on_drop(true);
         Ok(kubectl)

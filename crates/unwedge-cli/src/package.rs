@@ -1,0 +1,144 @@
+//! Finds an operator's package in a cargo workspace, and builds its program.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use cargo_metadata::{DependencyKind, Message, MetadataCommand, Package};
+use tokio::process::Command;
+use unwedge_testkit::{OperatorBuilder, Samples, TestOperator};
+
+/// Which operator to run, and on what.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// The operator's package [default: the one in this folder, or the workspace's only one]
+    #[arg(short, long)]
+    package: Option<String>,
+    /// Its program, if it has several [default: its default-run]
+    #[arg(long, value_name = "NAME")]
+    bin: Option<String>,
+    /// Build with the release profile
+    #[arg(long)]
+    release: bool,
+    /// A file or folder of objects to apply [default: the package's samples/]
+    #[arg(long, value_name = "PATH")]
+    samples: Option<PathBuf>,
+    /// Flags for the operator's `run`
+    #[arg(last = true, value_name = "RUN_FLAGS")]
+    run_flags: Vec<String>,
+}
+
+/// An operator that is ready to install.
+pub struct Built {
+    pub operator: OperatorBuilder,
+    pub samples: Samples,
+    pub samples_path: PathBuf,
+}
+
+impl Selection {
+    pub async fn build(self) -> Result<Built> {
+        let packages = workspace_packages().await?;
+        let package = match &self.package {
+            Some(name) => named(&packages, name)?,
+            None => obvious(&packages, &env::current_dir()?)?,
+        };
+        let program = program(package, self.bin.as_deref())?;
+
+        // Before the build, so that a bad sample is found at once.
+        let samples_path = self.samples.clone().unwrap_or_else(|| folder(package).join("samples"));
+        let has_samples = self.samples.is_some() || samples_path.exists();
+        let samples = if has_samples { Samples::load(&samples_path)? } else { Samples::default() };
+
+        let operator = TestOperator::builder(compile(package, program, self.release).await?).quiet();
+        Ok(Built {
+            operator: self.run_flags.into_iter().fold(operator, OperatorBuilder::run_flag),
+            samples,
+            samples_path,
+        })
+    }
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` sets these for this program. A build script that watches them would be run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
+    cargo
+}
+
+async fn workspace_packages() -> Result<Vec<Package>> {
+    let output = cargo().args(["metadata", "--no-deps", "--format-version=1"]).output().await;
+    let output = output.context("cannot run cargo; install Rust, or put cargo on the PATH")?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let complaint = complaint.trim().trim_start_matches("error: ");
+    ensure!(output.status.success(), "run this in an operator's cargo package or workspace: {complaint}");
+    Ok(MetadataCommand::parse(String::from_utf8_lossy(&output.stdout))?.packages)
+}
+
+fn named<'a>(packages: &'a [Package], name: &str) -> Result<&'a Package> {
+    let package = packages.iter().find(|package| package.name == name);
+    package.with_context(|| format!("this workspace has no package {name}; its operators are: {}", names(packages)))
+}
+
+fn obvious<'a>(packages: &'a [Package], here: &Path) -> Result<&'a Package> {
+    let operators: Vec<_> = packages.iter().filter(|package| is_operator(package)).collect();
+    let around_here = operators.iter().filter(|package| here.starts_with(folder(package)));
+    match (around_here.max_by_key(|package| folder(package)), &operators[..]) {
+        (Some(package), _) | (None, [package]) => Ok(package),
+        (None, []) => bail!("no package here has a program and depends on unwedge; name one with -p"),
+        (None, _) => bail!("this workspace has several operators; choose one with -p: {}", names(packages)),
+    }
+}
+
+/// A program that needs the test kit outside its tests is a tool, as this one is.
+fn is_operator(package: &Package) -> bool {
+    let needs = |name| package.dependencies.iter().any(|it| it.name == name && it.kind == DependencyKind::Normal);
+    !programs(package).is_empty() && needs("unwedge") && !needs("unwedge-testkit")
+}
+
+fn names(packages: &[Package]) -> String {
+    let mut names: Vec<_> = packages.iter().filter(|it| is_operator(it)).map(|it| it.name.as_str()).collect();
+    names.sort_unstable();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}
+
+fn folder(package: &Package) -> PathBuf {
+    package.manifest_path.with_file_name("").into()
+}
+
+fn programs(package: &Package) -> Vec<&str> {
+    package.targets.iter().filter(|target| target.is_bin()).map(|target| target.name.as_str()).collect()
+}
+
+fn program<'a>(package: &'a Package, asked: Option<&'a str>) -> Result<&'a str> {
+    let (name, programs) = (package.name.as_str(), programs(package));
+    let all = programs.join(", ");
+    match (asked.or(package.default_run.as_deref()), &programs[..]) {
+        (_, []) => bail!("the package {name} has no program; choose an operator's package with -p"),
+        (Some(program), _) if programs.contains(&program) => Ok(program),
+        (Some(program), _) => bail!("the package {name} has no program {program}; it has: {all}"),
+        (None, [only]) => Ok(only),
+        (None, _) if programs.contains(&name) => Ok(name),
+        (None, _) => bail!("the package {name} has several programs; choose one with --bin: {all}"),
+    }
+}
+
+async fn compile(package: &Package, program: &str, release: bool) -> Result<PathBuf> {
+    let mut cargo = cargo();
+    // With `--workspace`, features are those of the workspace's other builds, whose artifacts are then reused.
+    cargo.args(["build", "--workspace", "--bin", program, "--message-format=json-render-diagnostics"]);
+    let output = cargo.args(release.then_some("--release")).spawn()?.wait_with_output().await?;
+    ensure!(output.status.success(), "{} does not build; see cargo's messages above", package.name);
+    let executable = Message::parse_stream(&output.stdout[..]).find_map(|message| match message {
+        Ok(Message::CompilerArtifact(built)) if built.package_id == package.id => built.executable,
+        _ => None,
+    });
+    Ok(executable.with_context(|| format!("cargo built no program {program}"))?.into())
+}

@@ -1,0 +1,5 @@
+//! The `unwedge` program, run as a user would, on the workspace's examples.
+
+mod dev;
+mod drill;
+mod harness;
