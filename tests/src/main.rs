@@ -1,0 +1,27 @@
+//! The operators that the tests run. `OPERATOR` chooses one.
+
+mod operators {
+    pub mod hooks;
+    pub mod mistakes;
+    pub mod readers;
+    pub mod run_time;
+    pub mod scripted;
+    pub mod workloads;
+}
+mod widget;
+
+use operators::{hooks, mistakes, readers, run_time, scripted, workloads};
+
+fn main() -> std::process::ExitCode {
+    let mut op = unwedge::Operator::new("widgets");
+    op.crd::<widget::Widget>();
+    match std::env::var("OPERATOR").unwrap_or_default().as_str() {
+        "scripted" => scripted::add(&mut op),
+        "workloads" => workloads::add(&mut op),
+        "readers" => readers::add(&mut op),
+        "run-time" => run_time::add(&mut op),
+        "hooks" => hooks::add(&mut op),
+        mistake => mistakes::add(&mut op, mistake),
+    }
+    op.main()
+}

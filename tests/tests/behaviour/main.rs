@@ -1,0 +1,12 @@
+//! The library's behaviour, on real API servers, with each operator running as its own ServiceAccount.
+
+mod children;
+mod command_line;
+mod endpoints;
+mod hooks;
+mod outcomes;
+mod pacing;
+mod readers;
+mod rig;
+mod run_time;
+mod watches;
