@@ -1,5 +1,23 @@
-use tracing::{Level, level_filters::LevelFilter};
-use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+//! The log: text or JSON, one line an event, on standard error.
+
+use std::io::Write;
+
+use serde::Serializer;
+use serde_json::Value;
+use tracing::{
+    Event, Level, Subscriber,
+    field::{Field, Visit},
+    level_filters::LevelFilter,
+    span,
+};
+use tracing_subscriber::{
+    Layer,
+    filter::Targets,
+    fmt,
+    layer::{Context, SubscriberExt},
+    registry::LookupSpan,
+    util::SubscriberInitExt,
+};
 
 use super::args::LogFormat;
 
@@ -8,11 +26,83 @@ const SILENCED: [&str; 6] = ["h2", "hyper", "hyper_util", "kube_client", "rustls
 
 /// Does nothing if the author has set up a subscriber already.
 pub(super) fn start(format: LogFormat, level: Level) {
-    let lines = fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let text = fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let lines = match format {
-        LogFormat::Text => lines.with_ansi(false).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        LogFormat::Text => text.with_ansi(false).boxed(),
+        LogFormat::Json => JsonLines.boxed(),
     };
     let levels = Targets::new().with_default(level).with_targets(SILENCED.map(|target| (target, LevelFilter::OFF)));
     tracing_subscriber::registry().with(lines).with(levels).try_init().ok();
+}
+
+/// Puts a span's fields beside the event's, so that one query finds an author's lines and ours. The stock format
+/// nests them, and gives the span's own name the same key as the object's.
+struct JsonLines;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for JsonLines {
+    fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, cx: Context<'_, S>) {
+        let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        cx.span(id).into_iter().for_each(|span| span.extensions_mut().insert(std::mem::take(&mut fields)));
+    }
+
+    fn on_record(&self, id: &span::Id, values: &span::Record<'_>, cx: Context<'_, S>) {
+        if let Some(span) = cx.span(id) {
+            span.extensions_mut().get_mut::<Fields>().into_iter().for_each(|fields| values.record(fields));
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, cx: Context<'_, S>) {
+        let (now, level) = (format!("{:.6}", jiff::Timestamp::now()), event.metadata().level().as_str());
+        let mut fields = Fields(vec![("timestamp", now.into()), ("level", level.into()), ("message", "".into())]);
+        for span in cx.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {
+            for (name, value) in span.extensions().get::<Fields>().into_iter().flat_map(|fields| &fields.0) {
+                fields.set(name, value.clone());
+            }
+        }
+        event.record(&mut fields);
+        let mut line = Vec::new();
+        if serde_json::Serializer::new(&mut line).collect_map(fields.0).is_ok() {
+            line.push(b'\n');
+            std::io::stderr().write_all(&line).ok();
+        }
+    }
+}
+
+#[derive(Default)]
+struct Fields(Vec<(&'static str, Value)>);
+
+impl Fields {
+    fn set(&mut self, name: &'static str, value: impl Into<Value>) {
+        match self.0.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, known)) => *known = value.into(),
+            None => self.0.push((name, value.into())),
+        }
+    }
+}
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn std::fmt::Debug) {
+        self.set(field.name(), format!("{value:?}"));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.set(field.name(), value);
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.set(field.name(), value);
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.set(field.name(), value);
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.set(field.name(), value);
+    }
+
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        self.set(field.name(), value);
+    }
 }
