@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use unwedge_testkit::{ObjectId, Progress, TestOperator, printable};
 use view::View;
 
-use crate::{output::say, package};
+use crate::{duration, output::say, package};
 
 /// Build an operator, run it on a local control plane with its samples, and show each object's state
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long)]
     once: bool,
     /// How long --once waits for the samples to settle
-    #[arg(long, requires = "once", default_value = "2m", value_name = "DURATION", value_parser = crate::duration::parse)]
+    #[arg(long, requires = "once", default_value = "2m", value_name = "DURATION", value_parser = duration::parse)]
     timeout: Duration,
     /// Also show the operator's log
     #[arg(long)]

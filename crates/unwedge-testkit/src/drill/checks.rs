@@ -56,7 +56,7 @@ struct Onset {
 }
 
 impl Stage {
-    /// For a fault that has just begun and lasts: times the report, and watches the operator until it is time to lift it.
+    /// For a fault that has just begun and lasts: times the report, then watches until it is time to lift it.
     pub async fn endure(&self, reach: Reach) -> Result<()> {
         let onset = self.onset();
         self.time_report(&onset, &reach).await?;
