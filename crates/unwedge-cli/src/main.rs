@@ -3,6 +3,7 @@
 mod dev;
 mod drill;
 mod duration;
+mod on_call;
 mod output;
 mod package;
 
@@ -18,6 +19,8 @@ use tokio::signal::unix::{SignalKind, signal};
 enum Command {
     Dev(dev::Args),
     Drill(drill::Args),
+    Status(on_call::status::Args),
+    Why(on_call::why::Args),
 }
 
 impl Command {
@@ -25,6 +28,8 @@ impl Command {
         match self {
             Self::Dev(args) => dev::run(args).await,
             Self::Drill(args) => drill::run(args).await,
+            Self::Status(args) => on_call::status::run(args).await,
+            Self::Why(args) => on_call::why::run(args).await,
         }
     }
 }

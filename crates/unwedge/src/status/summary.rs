@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Status, SubjectKind};
+use super::{Cause, ControllerStatus, Status, SubjectKind};
 
 /// The format that this release writes and reads.
 pub const VERSION: u32 = 1;
@@ -90,6 +90,9 @@ pub struct ControllerSummary {
     pub name: String,
     /// The types, as `PLURAL.GROUP`, whose objects are its keys.
     pub resources: Vec<String>,
+    /// Whether a watch of those types is limited to a namespace or by a selector, so that it may not see every object.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub narrowed: bool,
 }
 
 impl CauseSummary {
@@ -117,7 +120,11 @@ impl From<&Cause> for CauseSummary {
 impl From<&Status> for Summary {
     /// The whole summary, however long.
     fn from(status: &Status) -> Self {
-        let controllers = status.controllers.iter();
+        let controller = |ControllerStatus { name, resources, .. }: &ControllerStatus| {
+            let mut watches = status.watches.iter().filter(|watch| resources.contains(&watch.resource));
+            let narrowed = watches.any(|watch| watch.namespace.is_some() || watch.selector.is_some());
+            ControllerSummary { name: name.clone(), resources: resources.clone(), narrowed }
+        };
         Self {
             version: VERSION,
             operator: status.operator.clone(),
@@ -128,9 +135,7 @@ impl From<&Status> for Summary {
             live: status.live,
             cut: false,
             causes: status.causes.iter().map(Into::into).collect(),
-            controllers: controllers
-                .map(|it| ControllerSummary { name: it.name.clone(), resources: it.resources.clone() })
-                .collect(),
+            controllers: status.controllers.iter().map(controller).collect(),
         }
     }
 }

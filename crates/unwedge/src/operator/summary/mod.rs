@@ -154,7 +154,7 @@ impl Publisher {
         });
         let request = Request::patch(format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.path(&[&self.name])));
         let request = request.header(header::CONTENT_TYPE, "application/apply-patch+yaml");
-        self.client.bytes(with_body(request, lease.to_string())?).await.map(drop)
+        self.client.bytes(with_body(request, as_yaml(&lease))?).await.map(drop)
     }
 
     async fn keep_sweeping(&self) -> Result<()> {
@@ -221,6 +221,15 @@ impl Publisher {
     }
 }
 
+/// The server reads an apply as YAML, which refuses or folds some characters that JSON lets stand. A key may hold them.
+fn as_yaml(object: &serde_json::Value) -> String {
+    let escaped = |character: char| match character {
+        '\u{7f}'..='\u{ffff}' => format!("\\u{:04x}", u32::from(character)),
+        plain => plain.into(),
+    };
+    object.to_string().chars().map(escaped).collect()
+}
+
 fn with_body(request: http::request::Builder, body: String) -> Result<Request<Vec<u8>>, Fault> {
     request.body(body.into_bytes()).map_err(|error| Fault::malformed(&error))
 }
@@ -238,4 +247,16 @@ async fn endure(fault: Fault, what: &str, outage: &mut Outage, flag: &mut Flag) 
         tracing::debug!(error = %fault, "{what}, and trying again");
     }
     sleep(pause).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn odd_characters_are_escaped_and_mean_the_same() {
+        let object = json!({"name": "a\u{7f}\u{85}\u{2028}\u{1f600}"});
+        assert_eq!(as_yaml(&object), "{\"name\":\"a\\u007f\\u0085\\u2028\u{1f600}\"}");
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&as_yaml(&object)).unwrap(), object);
+    }
 }

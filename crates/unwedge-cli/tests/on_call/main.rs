@@ -1,0 +1,8 @@
+//! What the person on call sees: summaries, `status`, `why`, the page and the alerts, with the greeter on real servers.
+
+mod access;
+mod commands;
+mod leases;
+mod monitoring;
+mod page;
+mod rig;
