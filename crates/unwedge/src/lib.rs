@@ -49,6 +49,8 @@ mod client;
 mod controller;
 mod error;
 mod health;
+#[doc(hidden)]
+pub mod internals;
 mod key;
 mod operator;
 pub mod status;

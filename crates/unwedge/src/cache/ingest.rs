@@ -18,17 +18,17 @@ const MAX_DICTIONARY_BYTES: usize = 8 << 10;
 pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// The members of a JSON object, unparsed but for the one that `N` names.
-pub(super) struct Members<'a, N> {
+pub(crate) struct Members<'a, N> {
     plain: Vec<(Text<'a>, &'a RawValue)>,
     nested: Option<N>,
 }
 
-pub(super) trait Nested {
+pub(crate) trait Nested {
     const NAME: &str;
 }
 
-pub(super) type RawObject<'a> = Members<'a, Metadata<'a>>;
-pub(super) type Metadata<'a> = Members<'a, Vec<ManagedFields<'a>>>;
+pub(crate) type RawObject<'a> = Members<'a, Metadata<'a>>;
+pub(crate) type Metadata<'a> = Members<'a, Vec<ManagedFields<'a>>>;
 
 impl Nested for Metadata<'_> {
     const NAME: &'static str = "metadata";
@@ -39,7 +39,7 @@ impl Nested for Vec<ManagedFields<'_>> {
 }
 
 #[derive(Deserialize, Serialize)]
-pub(super) struct ManagedFields<'a> {
+pub(crate) struct ManagedFields<'a> {
     #[serde(borrow)]
     manager: Option<Text<'a>>,
     #[serde(borrow, skip_serializing)]
@@ -105,7 +105,7 @@ impl<'a> RawObject<'a> {
 }
 
 /// Packs the objects of one watch.
-pub(super) struct Packer {
+pub(crate) struct Packer {
     api_type: ApiType,
     /// The start of the names of our field managers.
     manager_prefix: Arc<str>,

@@ -3,16 +3,16 @@
 mod cached;
 mod entry;
 mod feed;
-mod ingest;
+pub(crate) mod ingest;
 mod query;
 mod recovery;
 mod registry;
 mod shard;
-mod store;
+pub(crate) mod store;
 mod sync;
 mod terms;
 mod watch;
-mod wire;
+pub(crate) mod wire;
 
 pub use cached::Cached;
 pub(crate) use entry::Entry;

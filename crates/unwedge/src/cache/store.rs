@@ -49,7 +49,7 @@ struct Written {
 }
 
 #[derive(Default)]
-pub(super) struct Store {
+pub(crate) struct Store {
     objects: BTreeMap<Key, Arc<Entry>>,
     /// The resourceVersion that `objects` is current with.
     position: String,

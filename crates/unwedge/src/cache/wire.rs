@@ -17,7 +17,7 @@ const BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ListMeta {
+pub(crate) struct ListMeta {
     pub resource_version: String,
     pub r#continue: String,
 }
@@ -32,7 +32,7 @@ enum Place {
 }
 
 #[derive(Default)]
-pub(super) struct Page {
+pub(crate) struct Page {
     buffer: Vec<u8>,
     /// What the last parse left over. The next waits for twice that, so that a huge object costs linear time.
     unparsed: usize,
@@ -137,7 +137,7 @@ fn within_limit(bytes: usize) -> Result<()> {
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "UPPERCASE")]
-pub(super) enum EventType {
+pub(crate) enum EventType {
     Added,
     Modified,
     Deleted,
@@ -146,14 +146,14 @@ pub(super) enum EventType {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Event<O> {
+pub(crate) struct Event<O> {
     pub r#type: EventType,
     pub object: O,
 }
 
 /// The lines of a watch, each one event.
 #[derive(Default)]
-pub(super) struct Lines {
+pub(crate) struct Lines {
     buffer: Vec<u8>,
     start: usize,
     /// No line ends before this.

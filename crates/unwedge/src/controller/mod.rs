@@ -9,7 +9,7 @@ mod inspect;
 mod kinds;
 mod outcome;
 mod router;
-mod schedule;
+pub(crate) mod schedule;
 mod setup;
 mod subscriptions;
 mod worker;

@@ -10,8 +10,7 @@ use std::{
 };
 
 use heat::Heat;
-pub(crate) use queue::Lane;
-use queue::Queue;
+pub(crate) use queue::{Lane, Queue};
 use retries::Retries;
 
 use crate::{

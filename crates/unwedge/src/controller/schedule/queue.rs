@@ -25,7 +25,7 @@ enum Stage {
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     stages: HashMap<Key, Stage>,
     lanes: [BTreeMap<u64, Key>; 3],
     timers: BTreeMap<(Instant, Key), Lane>,
