@@ -1,8 +1,11 @@
 //! The operators that the tests run. `OPERATOR` chooses one.
 
 mod operators {
+    pub mod family;
     pub mod hooks;
+    pub mod lifecycle;
     pub mod mistakes;
+    pub mod outside;
     pub mod readers;
     pub mod run_time;
     pub mod scripted;
@@ -10,7 +13,7 @@ mod operators {
 }
 mod widget;
 
-use operators::{hooks, mistakes, readers, run_time, scripted, workloads};
+use operators::{family, hooks, lifecycle, mistakes, outside, readers, run_time, scripted, workloads};
 
 fn main() -> std::process::ExitCode {
     let mut op = unwedge::Operator::new("widgets");
@@ -20,6 +23,10 @@ fn main() -> std::process::ExitCode {
         "workloads" => workloads::add(&mut op),
         "readers" => readers::add(&mut op),
         "run-time" => run_time::add(&mut op),
+        "family" => family::add(&mut op),
+        "lifecycle" => lifecycle::add(&mut op),
+        "outside" => outside::add(&mut op),
+        "namespaces" => outside::add_namespaced(&mut op),
         "hooks" => hooks::add(&mut op),
         mistake => mistakes::add(&mut op, mistake),
     }

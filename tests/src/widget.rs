@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,12 +12,16 @@ pub struct WidgetSpec {
     pub size: i32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct WidgetStatus {
     pub text: Option<String>,
 }
 
 /// A fault outside the cluster, which a test raises by making this file in the folder `SWITCHES`.
 pub fn is_on(switch: &str) -> bool {
-    std::env::var_os("SWITCHES").is_some_and(|folder| Path::new(&folder).join(switch).exists())
+    path(switch).exists()
+}
+
+pub fn path(switch: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("SWITCHES").unwrap_or_default()).join(switch)
 }

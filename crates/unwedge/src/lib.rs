@@ -55,11 +55,11 @@ mod key;
 mod operator;
 pub mod status;
 
-pub use cache::{Cached, Query, Watch};
+pub use cache::{Cached, Namespaces, Query, Watch};
 pub use client::{Rule, SingletonError, singleton};
 pub use controller::{
-    Children, Context, Controller, Controllers, Handler, Index, Outcome, Reader, Reconciler, Setup, StatusWriter,
-    Trigger, Wait,
+    Children, Conditions, Context, Controller, Controllers, Events, Handler, Index, Outcome, PolledAll, PolledEach,
+    Reader, Reconciler, Setup, StatusWriter, Trigger, Wait,
 };
 pub use error::{Error, ErrorContext, Result};
 pub use key::Key;

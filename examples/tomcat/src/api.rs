@@ -13,8 +13,7 @@ use serde::{Deserialize, Serialize};
     namespaced,
     status = "TomcatStatus"
 )]
-#[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".spec.replicas"))]
-#[kube(printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyReplicas"))]
+#[kube(printcolumn(name = "Pods", type_ = "integer", json_path = ".status.readyReplicas"))]
 pub struct TomcatSpec {
     /// The major version, which is the tag of the `tomcat` image.
     #[schemars(range(min = 1))]
@@ -24,18 +23,16 @@ pub struct TomcatSpec {
     pub replicas: i32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
 pub struct TomcatStatus {
     /// How many pods are ready.
-    #[serde(default)]
     pub ready_replicas: i32,
 }
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "tomcatoperator.io", version = "v1", kind = "Webapp", namespaced, status = "WebappStatus")]
 #[kube(printcolumn(name = "Tomcat", type_ = "string", json_path = ".spec.tomcat"))]
-#[kube(printcolumn(name = "Deployed", type_ = "string", json_path = ".status.deployedArtifact"))]
 #[serde(rename_all = "camelCase")]
 pub struct WebappSpec {
     /// Where to download the WAR file, over HTTP or HTTPS.
@@ -51,7 +48,7 @@ pub struct WebappSpec {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WebappStatus {
-    /// The URL that all pods were last started with.
+    /// The URL that all pods were started with, while all are ready.
     pub deployed_artifact: Option<String>,
     /// `<deployment>:<state>`.
     #[serde(default)]

@@ -21,6 +21,8 @@ pub struct Tomcats {
 
 impl Tomcats {
     pub fn new(c: &mut Setup) -> Self {
+        c.conditions(&[]);
+        c.events();
         Self {
             webapps: Hosted::new(c),
             deployments: c.owns(Watch::all()),
@@ -39,8 +41,8 @@ impl Reconciler for Tomcats {
         let deployment = self.deployments.apply(cx, workload::deployment(tomcat, &webapps, &self.operator)?).await?;
         self.services.apply(cx, workload::service(tomcat, &self.operator)?).await?;
         let ready_replicas = deployment.decode()?.status.as_ref().and_then(|status| status.ready_replicas);
-        self.status.write(cx, TomcatStatus { ready_replicas: ready_replicas.unwrap_or(0) }).await?;
-        Ok(Outcome::Done)
+        self.status.set(cx, TomcatStatus { ready_replicas: ready_replicas.unwrap_or(0) });
+        deployment.ready().map(|()| Outcome::Done)
     }
 }
 

@@ -7,7 +7,7 @@ use unwedge::{Context, Outcome, Reader, Reconciler, Result, Setup, StatusWriter,
 use crate::{
     api::{Tomcat, Webapp, WebappStatus},
     tomcat::Hosted,
-    workload::download_command,
+    workload::downloads,
 };
 
 pub struct Webapps {
@@ -19,17 +19,13 @@ pub struct Webapps {
 
 impl Webapps {
     pub fn new(c: &mut Setup) -> Self {
+        c.conditions(&[]);
         Self {
             tomcats: c.reads(Watch::all()),
             hosted: Hosted::new(c),
             deployments: c.reads(Watch::all()),
             status: c.status(),
         }
-    }
-
-    async fn nowhere(&self, cx: &Context, waiting: Outcome) -> Result<Outcome> {
-        self.status.write(cx, WebappStatus::default()).await?;
-        Ok(waiting)
     }
 }
 
@@ -38,38 +34,21 @@ impl Reconciler for Webapps {
 
     async fn reconcile(&self, webapp: &Webapp, cx: &Context) -> Result<Outcome> {
         let tomcat = &webapp.spec.tomcat;
-        if self.tomcats.get(cx, tomcat)?.is_none() {
-            return self.nowhere(cx, Outcome::waiting("TomcatMissing", format!("there is no Tomcat {tomcat}"))).await;
+        self.status.set(cx, WebappStatus::default());
+        if self.tomcats.find(cx, tomcat)?.is_none() {
+            return Ok(Outcome::waiting("TomcatMissing", format!("there is no Tomcat {tomcat}")));
         }
         let hosted = self.hosted.on(cx, tomcat)?;
         let holder = hosted.iter().find(|other| other.spec.war_file() == webapp.spec.war_file());
         if let Some(other) = holder.filter(|other| other.uid() != webapp.uid()) {
-            let message = format!("Webapp {} has that context path on Tomcat {tomcat}", other.name_any());
-            return self.nowhere(cx, Outcome::waiting("ContextPathTaken", message)).await;
+            return Ok(Outcome::waiting("ContextPathTaken", format!("Webapp {} has that path", other.name_any())));
         }
-        if !self.deployments.get(cx, tomcat)?.is_some_and(|deployment| serves(&deployment, webapp) == Some(true)) {
-            return Ok(Outcome::waiting(
-                "RollingOut",
-                format!("not all pods of Deployment {tomcat} are ready with it"),
-            ));
+        match self.deployments.find(cx, tomcat)? {
+            Some(deployment) if downloads(&*deployment.decode()?, webapp) => deployment.ready()?,
+            _ => return Ok(Outcome::waiting("NotDeployed", format!("Deployment {tomcat} does not have it yet"))),
         }
-        let deployment_status = vec![format!("{tomcat}:rolled out")];
-        self.status
-            .write(cx, WebappStatus { deployed_artifact: Some(webapp.spec.url.clone()), deployment_status })
-            .await?;
+        let (url, state) = (webapp.spec.url.clone(), format!("{tomcat}:rolled out"));
+        self.status.set(cx, WebappStatus { deployed_artifact: Some(url), deployment_status: vec![state] });
         Ok(Outcome::Done)
     }
-}
-
-/// Whether every pod is ready, and was started with this version of the Webapp.
-fn serves(deployment: &Deployment, webapp: &Webapp) -> Option<bool> {
-    let (spec, status) = (deployment.spec.as_ref()?, deployment.status.as_ref()?);
-    let (downloaders, command) =
-        (spec.template.spec.as_ref()?.init_containers.as_ref()?, Some(download_command(webapp)));
-    let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
-    Some(
-        downloaders.iter().any(|container| container.command == command)
-            && status.observed_generation == deployment.metadata.generation
-            && counts.iter().all(|count| Some(count.unwrap_or(0)) == spec.replicas),
-    )
 }

@@ -35,6 +35,11 @@ pub fn service(tomcat: &Tomcat, operator: &str) -> serde_json::Result<Service> {
     from_value(json!({"metadata": metadata(tomcat, operator), "spec": spec}))
 }
 
+pub fn downloads(deployment: &Deployment, webapp: &Webapp) -> bool {
+    let containers = deployment.spec.iter().flat_map(|spec| &spec.template.spec).flat_map(|pod| &pod.init_containers);
+    containers.flatten().any(|container| container.command == Some(download_command(webapp)))
+}
+
 fn metadata(tomcat: &Tomcat, operator: &str) -> Value {
     json!({"name": tomcat.name_any(), "labels": {"app.kubernetes.io/managed-by": operator}})
 }
@@ -50,7 +55,7 @@ fn downloader(webapp: &Webapp) -> Value {
 }
 
 /// No shell runs this. The kubelet would still expand `$(NAME)` in it, unless each `$` is doubled.
-pub fn download_command(webapp: &Webapp) -> Vec<String> {
+fn download_command(webapp: &Webapp) -> Vec<String> {
     let file = format!("{DOWNLOADS}/{}", webapp.spec.war_file());
     let words = [
         "curl",

@@ -7,7 +7,7 @@ use kube::api::{Api, Patch};
 use serde_json::json;
 use tokio::time::sleep;
 use unwedge::{
-    Children, Context, Error, ErrorContext, Operator, Outcome, Reconciler, Result, Rule, StatusWriter, Watch,
+    Children, Context, Error, ErrorContext, Operator, Outcome, Reader, Reconciler, Result, Rule, StatusWriter, Watch,
 };
 
 use crate::widget::{Widget, WidgetSpec, WidgetStatus, is_on};
@@ -18,12 +18,13 @@ pub fn add(op: &mut Operator) {
         number("WORKERS").into_iter().for_each(|workers| c.concurrency(workers as usize));
         number("DEADLINE").into_iter().for_each(|seconds| c.deadline(Duration::from_secs(seconds)));
         let (client, operator) = (c.client([Rule::on::<Widget>(&["patch"])]), c.operator_name().into());
-        Scripted { maps: c.owns(Watch::all()), status: c.status(), client, operator }
+        Scripted { maps: c.owns(Watch::all()), sources: c.reads(Watch::all()), status: c.status(), client, operator }
     });
 }
 
 struct Scripted {
     maps: Children<ConfigMap>,
+    sources: Reader<ConfigMap>,
     status: StatusWriter<Widget>,
     client: kube::Client,
     operator: String,
@@ -39,31 +40,31 @@ impl Reconciler for Scripted {
         match act.as_str() {
             "card" => self.card(cx, text).await?,
             "sign" => self.card(cx, &self.operator).await?,
-            "copy" => match self.maps.get(cx, text)? {
+            "copy" => match self.sources.get(cx, text)? {
                 Some(source) => self.card(cx, &source.data.as_ref().context("it is empty")?["text"]).await?,
                 None => return Ok(Outcome::waiting("SourceMissing", format!("no ConfigMap {text}"))),
             },
-            "copy-from" => drop(self.maps.get(cx, unwedge::Key::namespaced(text, "source"))?),
+            "copy-from" => drop(self.sources.get(cx, unwedge::Key::namespaced(text, "source"))?),
             "paused-card" | "paused-status" => {
                 while is_on("pause") {
                     sleep(Duration::from_millis(20)).await;
                 }
                 match act.as_str() {
                     "paused-card" => self.card(cx, text).await?,
-                    _ => self.status.write(cx, WidgetStatus { text: Some(text.clone()) }).await?,
+                    _ => self.status.set(cx, WidgetStatus { text: Some(text.clone()) }),
                 }
             }
             "again" => return Ok(Outcome::Again(millis)),
             "parse" => drop(text.parse::<u8>().context("reading the text").context("parsing")?),
             "refuse" => return Err(Error::new(text.clone()).reason("Refused").fix("ask nicely").permanent()),
             "outage" => {
-                self.maps.get(cx, "busy")?;
+                self.sources.get(cx, "busy")?;
                 if is_on("outage") {
                     Err(format!("the database is down for {}", cx.key()))?;
                 }
             }
             "noisy" => {
-                self.status.write(cx, WidgetStatus { text: Some(fastrand::u64(..).to_string()) }).await?;
+                self.status.set(cx, WidgetStatus { text: Some(fastrand::u64(..).to_string()) });
                 Err("it always fails")?;
             }
             "loop" => {
@@ -92,13 +93,14 @@ impl Scripted {
         card.metadata.name = Some(cx.key().name().into());
         self.maps.apply(cx, card.clone()).await?;
         // Every test that makes a card also tests that a pass reads its own write.
-        let read_back = self.maps.get(cx, cx.key())?.context("the card is not in the cache")?;
+        let read_back = self.sources.get(cx, cx.key())?.context("the card is not in the cache")?;
         if read_back.data != card.data && text != self.operator {
             tracing::info!("stale read");
         }
         if text == self.operator {
             return Ok(());
         }
-        self.status.write(cx, WidgetStatus { text: Some(text.into()) }).await
+        self.status.set(cx, WidgetStatus { text: Some(text.into()) });
+        Ok(())
     }
 }

@@ -65,7 +65,7 @@ fn a_mistake_gets_one_line_that_names_the_fix() -> Result<()> {
         ("selector", &["manifests"], 1, "the selector for pods holds \"a,owner=b\""),
         ("scope", &["manifests"], 1, "nodes are not namespaced"),
         ("trigger", &["manifests"], 1, "name one of: first, second"),
-        ("status", &["manifests"], 1, "not the reconciler's Object"),
+        ("status", &["manifests"], 1, "a Handler has none"),
     ];
     for (which, args, expected_code, expected) in cases {
         let (code, text) = run(which, args);
@@ -91,7 +91,10 @@ async fn the_manifests_grant_the_least_and_pass_the_restricted_level() -> Result
         .iter()
         .map(|rule| format!("{}: {}", rule.resources.as_ref().unwrap().join(" "), rule.verbs.join(" ")))
         .collect();
-    assert_eq!(rules, ["configmaps: create list patch watch", "widgets: list patch watch", "widgets/status: patch"]);
+    assert_eq!(
+        rules,
+        ["configmaps: create delete list patch watch", "widgets: list patch watch", "widgets/status: patch"]
+    );
 
     plane.kubectl(["label", "namespace", "1e3", "pod-security.kubernetes.io/enforce=restricted"]).await?;
     let spec = Api::<Deployment>::namespaced(plane.client(), "1e3").get("on").await?.spec.unwrap();
@@ -167,7 +170,7 @@ async fn check_says_what_is_missing_whoever_asks() -> Result<()> {
         assert_eq!(lines[0], "missing: widgets.test.unwedge.dev is not served in test.unwedge.dev/v1");
         assert_eq!(
             lines[1],
-            "missing: system:serviceaccount:widgets:widgets may not create, list, patch, watch configmaps cluster-wide"
+            "missing: system:serviceaccount:widgets:widgets may not create, delete, list, patch, watch configmaps cluster-wide"
         );
         assert!(lines[2].contains("manifests --name widgets --namespace widgets"), "{text}");
     }

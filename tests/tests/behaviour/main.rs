@@ -3,8 +3,11 @@
 mod children;
 mod command_line;
 mod endpoints;
+mod family;
 mod hooks;
+mod lifecycle;
 mod outcomes;
+mod outside;
 mod pacing;
 mod readers;
 mod rig;

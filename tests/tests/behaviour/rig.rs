@@ -18,6 +18,7 @@ use unwedge::status::Cause;
 use unwedge_testkit::{ObjectId, OperatorBuilder, Progress, TestOperator, eventually, until};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_test-operator");
+pub const GADGETS: &str = "gadgets.test.unwedge.dev";
 pub const WIDGETS: &str = "widgets.test.unwedge.dev";
 
 pub fn operator(which: &str) -> OperatorBuilder {
@@ -72,6 +73,11 @@ impl Rig {
     pub fn switch(&self, name: &str, is_on: bool) -> Result<()> {
         let file = self.switches.path().join(name);
         Ok(if is_on { std::fs::write(file, "") } else { std::fs::remove_file(file) }?)
+    }
+
+    pub fn write_file(&self, name: &str, text: &str) -> Result<()> {
+        std::fs::write(self.switches.path().join("unfinished"), text)?;
+        Ok(std::fs::rename(self.switches.path().join("unfinished"), self.switches.path().join(name))?)
     }
 
     pub async fn put(&self, key: &str, spec: Value) -> Result<()> {
@@ -221,4 +227,12 @@ pub fn namespaces(names: &[impl AsRef<str>]) -> String {
 pub fn origin_of(file: &str, needle: &str) -> String {
     let source = std::fs::read_to_string(format!("{}/src/operators/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     format!("tests/src/operators/{file}:{}", source.lines().position(|line| line.contains(needle)).unwrap() + 1)
+}
+
+/// A cluster-scoped CRD that no manifests hold.
+pub fn gadgets(versions: &[&str]) -> String {
+    let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == "v1", "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let names = json!({"plural": "gadgets", "kind": "Gadget"});
+    let spec = json!({"group": "test.unwedge.dev", "scope": "Cluster", "names": names, "versions": versions.iter().map(version).collect::<Vec<_>>()});
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": GADGETS}, "spec": spec}).to_string()
 }

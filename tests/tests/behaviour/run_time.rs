@@ -4,17 +4,9 @@ use anyhow::Result;
 use serde_json::json;
 use unwedge_testkit::until;
 
-use crate::rig::{Rig, operator};
+use crate::rig::{GADGETS, Rig, gadgets, operator};
 
-const GADGETS: &str = "gadgets.test.unwedge.dev";
 const GADGET: &str = "{apiVersion: test.unwedge.dev/v1, kind: Gadget, metadata: {name: g}}";
-
-fn gadgets(versions: &[&str]) -> String {
-    let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == "v1", "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let names = json!({"plural": "gadgets", "kind": "Gadget"});
-    let spec = json!({"group": "test.unwedge.dev", "scope": "Cluster", "names": names, "versions": versions.iter().map(version).collect::<Vec<_>>()});
-    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": GADGETS}, "spec": spec}).to_string()
-}
 
 fn open_files(rig: &Rig) -> Result<usize> {
     Ok(std::fs::read_dir(format!("/proc/{}/fd", rig.pid()?)).map(Iterator::count).unwrap_or_default())
@@ -40,7 +32,7 @@ async fn a_run_time_type_is_followed_through_its_whole_life() -> Result<()> {
         rig.plane().delete_crd(GADGETS).await?;
         rig.cause(|cause| cause.reason == "TypeMissing").await?;
         let status = rig.status().await?;
-        assert!(status.ready && !status.healthy);
+        assert!(status.ready && status.healthy);
         assert_eq!(
             status.watches.iter().filter(|it| it.resource == GADGETS).map(|it| it.objects).collect::<Vec<_>>(),
             [0]

@@ -107,7 +107,7 @@ async fn relists_hold_no_second_copy_and_an_expired_one_deletes_nothing() -> Res
         }
         rig.calm().await?;
     }
-    assert!(rig.lines("read").iter().all(|line| line["found"] == SECRETS.to_string()));
+    assert!(rig.lines("read").iter().all(|line| line["found"].as_str() == Some(&SECRETS.to_string())));
     let growth = rig.peak_rss()?.saturating_sub(steady) as usize;
     assert!(cfg!(not(target_os = "linux")) || growth < SECRETS * BYTES / 2, "{growth} bytes more");
     Ok(())

@@ -35,7 +35,7 @@ pub struct Endpoint {
     pub path: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WidgetStatus {
     /// The revision that the child has been brought to.
     pub revision: i64,

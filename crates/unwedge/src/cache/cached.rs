@@ -2,15 +2,16 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use serde::de::DeserializeOwned;
 
-use super::Entry;
+use super::{Entry, readiness::unreadiness};
 use crate::{
-    error::{Origin, Result},
+    client::ApiType,
+    error::{Error, Origin, Result, Retry, reason},
     key::Key,
 };
 
 /// One version of an object, not yet decoded. Its key, UID and labels cost nothing to look at.
 pub struct Cached<T> {
-    entry: Arc<Entry>,
+    pub(crate) entry: Arc<Entry>,
     _type: PhantomData<fn() -> T>,
 }
 
@@ -37,6 +38,20 @@ impl<T> Cached<T> {
     /// Whether it has a `deletionTimestamp`.
     pub fn is_deleting(&self) -> bool {
         self.entry.is_deleting
+    }
+
+    /// Passes if the object has become what its spec asks for. Otherwise, `?` makes the pass wait, as `NotReady`, until
+    /// the object changes. See [`Children`](crate::Children) for an example.
+    ///
+    /// Workloads must be rolled out and available, a Job complete, a claim bound, a load balancer given an address,
+    /// and a custom resource `Ready` at its present generation. Other built-in kinds are ready once they exist.
+    #[track_caller]
+    pub fn ready(&self) -> Result<()> {
+        let (origin, ApiType { resource, kind, .. }) = (Origin::caller(), self.entry.api_type());
+        unreadiness(&resource.group, kind, &self.entry.decode()?).map_or(Ok(()), |why| {
+            let error = Error::internal(format!("{self:?} is not ready: {why}")).reason(reason::NOT_READY);
+            Err(error.at(origin).waiting().retry(Retry::OnChange))
+        })
     }
 }
 

@@ -10,6 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
+use super::terms::Term;
 use crate::{
     client::ApiType,
     error::{Error, Result, Retry, reason, without_values},
@@ -38,6 +39,8 @@ pub(crate) struct Entry {
     /// The UID, the resourceVersion, and each label's key and value, separated by NUL.
     pub(super) header: Box<str>,
     pub is_deleting: bool,
+    /// The index term of its owner, if this operator has applied it.
+    pub(super) owner: Option<Term>,
     /// The object without `managedFields`, then the fields that this operator has applied. They are kept apart
     /// because an object written back with some of its `managedFields` would erase the others.
     pub(super) packed: Box<[u8]>,

@@ -1,65 +1,139 @@
 //! What stands behind one handle: the shards that its [`Watch`](super::Watch) covers, read as one.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::{Arc, Weak, atomic::Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock};
 
 use super::{
-    Caches, Change, Entry, Indexer, Query, Shard, Topic, WatchSpec, registry::Watched, shard::Source, terms::Term,
+    Caches, Change, Entry, Indexer, Listener, Namespaces, Query, Shard, Topic, WatchSpec, registry::Watched,
+    shard::Source, terms::Term,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, Retry, reason},
     key::Key,
 };
+
+/// Told of each topic before it is read.
+pub(crate) type Subscribe<'a> = &'a mut dyn FnMut(Topic);
+
+/// Which index answers a query.
+#[derive(Clone, Copy)]
+pub(crate) enum Lookup<'a> {
+    Labels,
+    Index(&'a Indexer, &'a str),
+    /// What this operator has applied for the owner of this UID.
+    Owner(&'a str),
+}
 
 pub(crate) struct Feed {
     pub id: u64,
     pub spec: WatchSpec,
-    /// One for all namespaces, or one for each in order.
-    watches: Vec<Arc<Watched>>,
+    caches: Caches,
+    /// Where it has rights. Sorted; `[None]` is everywhere.
+    scope: Vec<Option<String>>,
+    /// One for all namespaces, or one for each in order. None while a changing set is not known yet.
+    members: RwLock<Option<Vec<Arc<Member>>>>,
+    /// Held while members are added or fitted, so that each gets each fitting once.
+    fittings: Mutex<Fittings>,
 }
 
-impl Drop for Feed {
+/// What each shard of the feed is given, also one that joins later.
+#[derive(Default)]
+struct Fittings {
+    indexers: Vec<Weak<Indexer>>,
+    listeners: Vec<Weak<dyn Listener>>,
+    is_started: bool,
+}
+
+struct Member {
+    watched: Arc<Watched>,
+    is_required: bool,
+}
+
+impl Drop for Member {
     fn drop(&mut self) {
-        for shard in self.shards() {
-            shard.required_by.fetch_sub(usize::from(!self.spec.is_optional), Relaxed);
-        }
+        self.watched.shard.required_by.fetch_sub(usize::from(self.is_required), Relaxed);
     }
 }
 
 impl Feed {
-    /// `namespaces` is sorted; `[None]` stands for all.
-    pub fn new(caches: &Caches, spec: WatchSpec, namespaces: &[Option<String>]) -> Self {
-        let watch = |namespace: &Option<String>| {
-            let watched = caches.watch(Source { namespace: namespace.clone(), ..spec.source() });
-            watched.shard.required_by.fetch_add(usize::from(!spec.is_optional), Relaxed);
-            watched
-        };
-        Self { id: crate::unique_id(), watches: namespaces.iter().map(watch).collect(), spec }
+    pub fn new(caches: &Caches, spec: WatchSpec, scope: Vec<Option<String>>) -> Arc<Self> {
+        let (members, fittings) = Default::default();
+        let feed = Arc::new(Self { id: crate::unique_id(), spec, caches: caches.clone(), scope, members, fittings });
+        match &feed.spec.changing {
+            Some(set) => set.govern(&feed, caches),
+            None => *feed.members.write() = Some(feed.scope.iter().map(|it| feed.member(it.clone())).collect()),
+        }
+        feed
     }
 
     pub fn start(&self) {
-        self.watches.iter().for_each(|watched| watched.start());
+        self.driver().into_iter().for_each(|driver| driver.start());
+        let mut fittings = self.fittings.lock();
+        fittings.is_started = true;
+        self.members.read().iter().flatten().for_each(|member| member.watched.start());
     }
 
-    pub fn shards(&self) -> impl Iterator<Item = &Arc<Shard>> {
-        self.watches.iter().map(|watched| &watched.shard)
+    pub fn shards(&self) -> Vec<Arc<Shard>> {
+        self.members.read().iter().flatten().map(|member| member.watched.shard.clone()).collect()
     }
 
     pub fn add_indexer(&self, indexer: &Arc<Indexer>) {
-        self.shards().for_each(|shard| shard.edit(|contents| contents.store.add_indexer(indexer)));
+        let mut fittings = self.fittings.lock();
+        fittings.indexers.push(Arc::downgrade(indexer));
+        self.shards().iter().for_each(|shard| shard.add_indexer(indexer));
+    }
+
+    /// Adds a listener, and tells it of all that is there.
+    pub fn listen(&self, listener: &Arc<impl Listener + 'static>) {
+        let (mut fittings, listener) = (self.fittings.lock(), listener.clone() as Arc<dyn Listener>);
+        fittings.listeners.retain(|listener| listener.strong_count() > 0);
+        fittings.listeners.push(Arc::downgrade(&listener));
+        self.shards().iter().for_each(|shard| shard.listen(&listener));
+    }
+
+    /// Makes these, sorted, the namespaces of a changing feed.
+    pub(super) fn regroup(&self, names: &[String]) {
+        let fittings = self.fittings.lock();
+        let listeners: Vec<_> = fittings.listeners.iter().filter_map(Weak::upgrade).collect();
+        let is_in_scope =
+            |name: &&String| self.scope == [None] || self.scope.binary_search(&Some((*name).clone())).is_ok();
+        let (mut members, mut joined) = (Vec::new(), Vec::new());
+        for name in names.iter().filter(is_in_scope) {
+            members.push(
+                self.find(Some(name)).unwrap_or_else(|| joined.push_mut(self.member(Some(name.clone()))).clone()),
+            );
+        }
+        for indexer in fittings.indexers.iter().filter_map(Weak::upgrade) {
+            joined.iter().for_each(|member| member.watched.shard.add_indexer(&indexer));
+        }
+        let before = self.members.write().replace(members);
+        for Member { watched, .. } in joined.iter().map(|member| &**member) {
+            listeners.iter().for_each(|listener| watched.shard.listen(listener));
+            if fittings.is_started {
+                watched.start();
+            }
+        }
+        let left =
+            before.iter().flatten().filter(|member| !self.covers(member.watched.shard.source.namespace.as_deref()));
+        let moved: Vec<_> = left.chain(&joined).map(|member| member.watched.shard.clone()).collect();
+        if before.is_none() || !moved.is_empty() {
+            listeners.iter().for_each(|listener| listener.regrouped(&moved));
+        }
+    }
+
+    pub fn covers(&self, namespace: Option<&str>) -> bool {
+        self.find(namespace).is_some()
     }
 
     /// The shard that covers a namespace. Of one that is not watched nothing is known, which is not "empty".
-    pub fn shard(&self, namespace: Option<&str>) -> Result<&Arc<Shard>> {
-        let covers = |watched: &Arc<Watched>| match &watched.shard.source.namespace {
-            None => std::cmp::Ordering::Equal,
-            Some(watched) => Some(&**watched).cmp(&namespace),
-        };
-        self.watches.binary_search_by(covers).map(|at| &self.watches[at].shard).map_err(|_| match namespace {
-            None => self.needs_namespace(),
-            Some(namespace) => {
-                Error::internal(format!("{} are not watched in namespace {namespace}", self.spec.resource))
-                    .fix("add it to --watch-namespaces, or to the handle's Watch")
-                    .permanent()
+    pub fn shard(&self, namespace: Option<&str>) -> Result<Arc<Shard>> {
+        self.find(namespace).map(|member| member.watched.shard.clone()).ok_or_else(|| {
+            let Some(namespace) = namespace else { return self.needs_namespace() };
+            let error = Error::internal(format!("{} are not watched in namespace {namespace}", self.spec.resource));
+            match self.spec.changing {
+                Some(_) => error.reason(reason::NOT_WATCHED).waiting().retry(Retry::OnChange),
+                None => error.fix("add it to --watch-namespaces, or to the handle's Watch").permanent(),
             }
         })
     }
@@ -67,14 +141,15 @@ impl Feed {
     /// A key with no namespace, of a namespaced type, is looked for in `home`.
     ///
     /// Subscribing happens under the shard's lock, so no change falls between it and the read.
-    pub fn get(&self, key: &Key, home: Option<&str>, subscribe: &mut dyn FnMut(Topic)) -> Result<Option<Arc<Entry>>> {
+    pub fn get(&self, key: &Key, home: Option<&str>, subscribe: Subscribe<'_>) -> Result<Option<Arc<Entry>>> {
         if self.spec.name.as_ref().is_some_and(|name| name != key.name()) {
-            return Err(
-                Error::internal(format!("{} {key} is not the one that is watched", self.spec.resource)).permanent()
-            );
+            let message = format!("{} {key} is not the one that is watched", self.spec.resource);
+            return Err(Error::internal(message).permanent());
         }
         let namespace = key.namespace().or(home);
-        let contents = self.shard(namespace)?.read(subscribe)?;
+        self.know_members(namespace, subscribe)?;
+        let shard = self.shard(namespace)?;
+        let contents = shard.read(subscribe)?;
         let namespace = match contents.is_namespaced() {
             true => Some(namespace.ok_or_else(|| self.needs_namespace())?),
             false => None,
@@ -85,36 +160,29 @@ impl Feed {
         Ok(contents.store.get(key).cloned())
     }
 
-    /// What matches `query`, and has `indexed` if that is given, in order of key.
+    /// What matches `query` and `lookup`, in order of key.
     pub fn select(
         &self,
         query: &Query,
-        indexed: Option<(&Indexer, &str)>,
+        lookup: Lookup<'_>,
         home: Option<&str>,
-        subscribe: &mut dyn FnMut(Topic),
+        subscribe: Subscribe<'_>,
     ) -> Result<Vec<Arc<Entry>>> {
         let namespace = query.namespace(home)?;
-        let label = query.equality().filter(|_| indexed.is_none());
-        let term = match (indexed, label) {
-            (Some((indexer, value)), _) => indexer.term(value),
-            (None, Some((key, value))) => Term::label(key, value),
-            (None, None) => Term::ANY,
-        };
-        let shards = match namespace {
-            Some(_) => vec![self.shard(namespace)?],
-            None => self.shards().collect(),
+        self.know_members(namespace, subscribe)?;
+        let label = query.equality().filter(|_| matches!(lookup, Lookup::Labels));
+        let term = match lookup {
+            Lookup::Labels => label.map_or(Term::ANY, |(key, value)| Term::label(key, value)),
+            Lookup::Index(indexer, value) => indexer.term(value),
+            Lookup::Owner(uid) => Term::owner(uid),
         };
         let mut found = Vec::new();
-        for shard in shards {
-            if let Some((key, _)) =
-                label.filter(|(key, _)| !shard.peek(|contents| contents.store.is_label_indexed(key)))
-            {
-                shard.edit(|contents| contents.store.index_label(key));
-            }
+        for shard in if namespace.is_some() { vec![self.shard(namespace)?] } else { self.shards() } {
+            label.into_iter().for_each(|(key, _)| shard.index_label(key));
             let contents = shard.read(subscribe)?;
             let namespace = namespace.filter(|_| contents.is_namespaced());
             subscribe(Topic::term(self.id, term, namespace));
-            if let Some((indexer, _)) = indexed {
+            if let Lookup::Index(indexer, _) = lookup {
                 subscribe(Topic::term(self.id, indexer.unknown(), namespace));
                 contents.store.check_index(indexer, namespace)?;
             }
@@ -126,6 +194,17 @@ impl Feed {
         Ok(found)
     }
 
+    /// Whether the server has the type. Any other trouble leaves that unknown.
+    pub fn is_served(&self, home: Option<&str>, subscribe: Subscribe<'_>) -> Result<bool> {
+        self.know_members(None, subscribe)?;
+        let shard = self.shard(home).or_else(|error| self.shards().into_iter().next().ok_or(error))?;
+        subscribe(Topic::recovery(shard.id));
+        match shard.read(subscribe) {
+            Err(error) if error.reason_word() == reason::TYPE_MISSING => Ok(false),
+            read => read.map(|_| true),
+        }
+    }
+
     /// All that a pass may have subscribed to, if it is to be woken by this change.
     pub fn topics<'a>(&'a self, change: &'a Change) -> impl Iterator<Item = Topic> + 'a {
         let namespaces = [None].into_iter().chain(change.key().namespace().map(Some));
@@ -133,6 +212,37 @@ impl Feed {
             [&Term::ANY].into_iter().chain(&change.terms).map(move |&term| Topic::term(self.id, term, namespace))
         });
         terms.chain([Topic::object(self.id, change.key())])
+    }
+
+    fn know_members(&self, namespace: Option<&str>, subscribe: Subscribe<'_>) -> Result<()> {
+        if self.spec.changing.is_none() {
+            return Ok(());
+        }
+        let members = self.members.read();
+        subscribe(Topic::members(self.id, namespace.filter(|_| members.is_some())));
+        members.as_ref().map(drop).ok_or_else(|| {
+            let message = format!("the namespaces in which to watch {} are not known yet", self.spec.resource);
+            Error::internal(message).reason(reason::NOT_SYNCED).waiting().retry(Retry::OnChange)
+        })
+    }
+
+    fn driver(&self) -> Option<&Arc<Self>> {
+        self.spec.changing.as_ref().and_then(Namespaces::driver)
+    }
+
+    fn find(&self, namespace: Option<&str>) -> Option<Arc<Member>> {
+        let covers = |member: &Arc<Member>| match &member.watched.shard.source.namespace {
+            None => std::cmp::Ordering::Equal,
+            Some(watched) => Some(&**watched).cmp(&namespace),
+        };
+        self.members.read().as_ref().and_then(|members| Some(members[members.binary_search_by(covers).ok()?].clone()))
+    }
+
+    fn member(&self, namespace: Option<String>) -> Arc<Member> {
+        let (watched, is_required) =
+            (self.caches.watch(Source { namespace, ..self.spec.source() }), !self.spec.is_optional);
+        watched.shard.required_by.fetch_add(usize::from(is_required), Relaxed);
+        Arc::new(Member { watched, is_required })
     }
 
     fn needs_namespace(&self) -> Error {

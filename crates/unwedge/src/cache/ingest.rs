@@ -8,9 +8,14 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::entry::{Codec, Entry};
+use super::{
+    entry::{Codec, Entry},
+    terms::Term,
+};
 use crate::{client::ApiType, key::Key};
 
+/// Holds the UID of its owner on a child that can have no owner reference.
+pub(crate) const OWNER_LABEL: &str = "unwedge.dev/owner-uid";
 /// The dictionary is hashed again for each object, so a long one costs time.
 const MAX_DICTIONARY_BYTES: usize = 8 << 10;
 
@@ -48,6 +53,13 @@ pub(crate) struct ManagedFields<'a> {
     subresource: Option<Text<'a>>,
     #[serde(borrow, rename = "fieldsV1")]
     fields: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct OwnerReference<'a> {
+    #[serde(borrow)]
+    uid: Text<'a>,
+    controller: Option<bool>,
 }
 
 impl<'de: 'a, 'a, N: Nested + Deserialize<'de>> Deserialize<'de> for Members<'a, N> {
@@ -138,6 +150,15 @@ impl Packer {
             Arc::new(Codec { api_type: self.api_type.clone(), dictionary })
         });
         let labels: Option<std::collections::BTreeMap<Text<'_>, Text<'_>>> = metadata.and_then(|m| m.get("labels"));
+        let owner = applied.iter().any(|fields| fields.subresource.is_none()).then(|| {
+            let references: Vec<OwnerReference<'_>> =
+                metadata.and_then(|m| m.get("ownerReferences")).unwrap_or_default();
+            let controller = references.iter().find(|reference| reference.controller == Some(true));
+            controller
+                .map(|it| &it.uid)
+                .or_else(|| labels.as_ref()?.get(&Text(OWNER_LABEL.into())))
+                .map(|uid| Term::owner(&uid.0))
+        });
         let (uid, version) = (object.meta("uid"), object.version());
         let labels = labels.iter().flatten().flat_map(|(key, value)| [&*key.0, &*value.0]);
         let header = [&*uid, &*version].into_iter().chain(labels).collect::<Vec<_>>().join("\0");
@@ -145,6 +166,7 @@ impl Packer {
             key: object.key(),
             header: header.into(),
             is_deleting: !object.meta("deletionTimestamp").is_empty(),
+            owner: owner.flatten(),
             packed: compress(&json, &codec.dictionary),
             object_len: object_len as u32,
             unpacked_len: json.len() as u32,

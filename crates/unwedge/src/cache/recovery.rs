@@ -53,6 +53,7 @@ struct Outage {
     reason_since: Instant,
     last_phase: Phase,
     expiries: u32,
+    is_only_throttling: bool,
 }
 
 #[derive(Default)]
@@ -106,12 +107,16 @@ impl Recovery {
 
     pub fn failed(&mut self, failure: Failure, now: Instant) -> Verdict {
         let Failure { reason, phase, .. } = failure;
-        let fresh = Outage { since: now, reason, reason_since: now, last_phase: phase, expiries: 0 };
+        let fresh =
+            Outage { since: now, reason, reason_since: now, last_phase: phase, expiries: 0, is_only_throttling: true };
         let outage = self.outage.get_or_insert(fresh);
         if outage.reason != reason {
             (outage.reason, outage.reason_since) = (reason, now);
         }
         outage.last_phase = phase;
+        // A reset connection, which often comes first, is routine.
+        outage.is_only_throttling &=
+            reason == reason::THROTTLED || (phase != Phase::Request && !failure.was_silent && now == outage.since);
         outage.expiries += u32::from(failure.is_expired);
         let (age, reason_age) = (now - outage.since, now - outage.reason_since);
         let is_routine_expiry = failure.is_expired && outage.expiries <= EXPIRIES_TOLERATED;
@@ -129,7 +134,7 @@ impl Recovery {
         self.is_reported |= report;
 
         let was_down = reason == reason::UNREACHABLE && phase == Phase::Request;
-        self.is_doubtful |= was_down || (report && reason != reason::THROTTLED);
+        self.is_doubtful |= was_down || (self.is_reported && !outage.is_only_throttling);
         if failure.is_expired || reason == reason::TYPE_MISSING {
             self.step = Step::List;
         } else if self.step != Step::List && self.is_doubtful {

@@ -18,9 +18,10 @@ use crate::{
     status::SubjectKind,
 };
 
+#[derive(Clone)]
 pub(crate) struct Caches {
     common: Arc<Common>,
-    watches: Mutex<BTreeMap<Source, Weak<Watched>>>,
+    watches: Arc<Mutex<BTreeMap<Source, Weak<Watched>>>>,
 }
 
 /// A shard and the task that fills it. The task ends with the last reference.
@@ -34,8 +35,10 @@ impl Caches {
     /// Of `managedFields`, only those of managers whose names start with `manager_prefix` are kept.
     pub fn new(client: Client, health: Arc<Health>, manager_prefix: &str) -> Self {
         let (probe_turn, server_is_back) = Default::default();
-        let common = Common { client, health, manager_prefix: manager_prefix.into(), probe_turn, server_is_back };
-        Self { common: Arc::new(common), watches: Mutex::default() }
+        let runtime = tokio::runtime::Handle::current();
+        let common =
+            Common { runtime, client, health, manager_prefix: manager_prefix.into(), probe_turn, server_is_back };
+        Self { common: Arc::new(common), watches: Arc::default() }
     }
 
     pub(super) fn watch(&self, source: Source) -> Arc<Watched> {
@@ -59,6 +62,7 @@ impl Caches {
 impl Watched {
     pub fn start(&self) {
         self.task.get_or_init(|| {
+            let _inside = self.common.runtime.enter();
             let (shard, common) = (self.shard.clone(), self.common.clone());
             let flag = common.health.flag(SubjectKind::Task, None, Sync::subject(&shard));
             supervise(flag, move || Sync::new(shard.clone(), common.clone()).run())

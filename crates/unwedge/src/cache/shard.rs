@@ -11,7 +11,7 @@ use std::{
 use kube::core::{Expression, Selector};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use super::{Change, Entry, Topic, Writer, ingest::Packer, query, store::Store};
+use super::{Change, Entry, Indexer, Topic, Writer, ingest::Packer, query, store::Store};
 use crate::{
     client::{ApiType, Fault, Resource},
     error::{Error, Result, Retry, reason},
@@ -42,6 +42,8 @@ pub(crate) trait Listener: Send + Sync {
     fn changed(&self, changes: &[Change], is_backlog: bool);
     /// The shard has come into sync, or has broken.
     fn settled(&self, shard: &Shard);
+    /// These shards have joined or left the feed.
+    fn regrouped(&self, moved: &[Arc<Shard>]);
 }
 
 pub(super) struct Contents {
@@ -126,10 +128,10 @@ impl Shard {
     }
 
     /// Adds a listener, and tells it of all that is there.
-    pub fn listen(&self, listener: &Arc<impl Listener + 'static>) {
+    pub(super) fn listen(&self, listener: &Arc<dyn Listener>) {
         let mut listeners = self.listeners.lock();
         listeners.retain(|listener| listener.strong_count() > 0);
-        listeners.push(Arc::downgrade(listener) as _);
+        listeners.push(Arc::downgrade(listener));
         let added =
             |entry: &Arc<Entry>| Change { old: None, new: Some(entry.clone()), terms: Vec::new(), echo_of: None };
         let changes: Vec<_> = self.contents.read().store.all_watched().map(added).collect();
@@ -187,13 +189,44 @@ impl Shard {
         Error::internal(format!("{self} has not synced yet")).reason(reason::NOT_SYNCED)
     }
 
+    /// Whether it would hold this object, selectors aside.
+    pub fn is_for(&self, entry: &Entry) -> bool {
+        self.source.namespace.as_deref().is_none_or(|namespace| entry.key.namespace() == Some(namespace))
+            && self
+                .peek(|contents| contents.packer.as_ref().is_some_and(|packer| packer.api_type() == entry.api_type()))
+    }
+
     /// Lets reads see one of our writes before the watch does.
     pub fn note_write(&self, entry: &Arc<Entry>, writer: Option<Writer>) {
         let store = &mut self.contents.write().store;
         // Only the server knows whether a new object passes a field selector.
-        let has_fields = self.source.fields.is_empty() || store.watched(&entry.key).is_some();
-        if has_fields && query::matches(&self.source.labels, |key| entry.label(key)) {
-            store.note_write(entry.clone(), writer, Instant::now());
+        let has_fields = self.source.fields.is_empty()
+            || self.source.fields == format!("metadata.name={}", entry.key.name())
+            || store.watched(&entry.key).is_some();
+        let is_selected = has_fields && query::matches(&self.source.labels, |key| entry.label(key));
+        store.note_write(entry.clone(), is_selected, writer, Instant::now());
+    }
+
+    pub fn note_deletion(&self, entry: &Entry, writer: Option<Writer>) {
+        self.contents.write().store.note_deletion(entry, writer, Instant::now());
+    }
+
+    /// The newest version that is known, whatever the state of the watch. It is for writes that the server guards.
+    pub fn latest(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.peek(|contents| contents.store.get(key).cloned())
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.peek(|contents| contents.store.all_watched().map(|entry| entry.key.clone()).collect())
+    }
+
+    pub(super) fn add_indexer(&self, indexer: &Arc<Indexer>) {
+        self.edit(|contents| contents.store.add_indexer(indexer));
+    }
+
+    pub(super) fn index_label(&self, key: &str) {
+        if !self.peek(|contents| contents.store.is_label_indexed(key)) {
+            self.edit(|contents| contents.store.index_label(key));
         }
     }
 

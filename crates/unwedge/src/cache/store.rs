@@ -1,7 +1,6 @@
-//! The objects of one watch, their indexes, and our own writes that the watch has not caught up with. No I/O.
+//! The objects of one watch, and their indexes. No I/O.
 
 use std::{
-    cmp::Ordering,
     collections::BTreeMap,
     sync::{Arc, Weak},
     time::Instant,
@@ -11,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     Entry,
-    entry::compare_versions,
+    overlay::{Overlay, Writer},
     terms::{Indexer, Term},
 };
 use crate::{
@@ -19,9 +18,6 @@ use crate::{
     health,
     key::Key,
 };
-
-/// The pass that made a write: its controller's id, and its key.
-pub(crate) type Writer = (u64, Key);
 
 pub(crate) struct Change {
     pub old: Option<Arc<Entry>>,
@@ -42,19 +38,11 @@ impl Change {
     }
 }
 
-struct Written {
-    entry: Arc<Entry>,
-    at: Instant,
-    echoes: Vec<(Box<str>, Writer)>,
-}
-
 #[derive(Default)]
 pub(crate) struct Store {
     objects: BTreeMap<Key, Arc<Entry>>,
-    /// The resourceVersion that `objects` is current with.
-    position: String,
-    /// Read in place of `objects`, which only the watch changes.
-    written: HashMap<Key, Written>,
+    /// Reads go through it, so that `objects` is changed only by the watch.
+    overlay: Overlay,
     indexed_labels: HashSet<String>,
     indexers: Vec<Weak<Indexer>>,
     postings: BTreeMap<(Term, Key), Arc<Entry>>,
@@ -76,7 +64,7 @@ impl Store {
     }
 
     pub fn get(&self, key: &Key) -> Option<&Arc<Entry>> {
-        self.written.get(key).map(|written| &written.entry).or_else(|| self.objects.get(key))
+        self.overlay.over(key, self.objects.get(key))
     }
 
     /// The objects that have `term`, in order of key.
@@ -89,10 +77,12 @@ impl Store {
             let postings = self.postings.range((term, first)..).take_while(|((other, _), _)| *other == term);
             postings.map(|(_, entry)| entry).take_while(is_inside).cloned().collect()
         };
-        if !self.written.is_empty() {
-            found.retain(|entry| !self.written.contains_key(&entry.key));
-            let written = self.written.values().map(|written| &written.entry).filter(is_inside);
-            found.extend(written.filter(|entry| term == Term::ANY || self.terms_of(entry).contains(&term)).cloned());
+        if !self.overlay.is_empty() {
+            found.retain(|entry| !self.overlay.written.contains_key(&entry.key));
+            let has_term = |terms: &Vec<Term>| term == Term::ANY || terms.contains(&term);
+            let written = self.overlay.written.values().filter(|written| written.terms.as_ref().is_some_and(has_term));
+            found.extend(written.map(|written| &written.entry).filter(is_inside).cloned());
+            found.retain(|entry| self.overlay.over(&entry.key, Some(entry)).is_some());
             found.sort_by(|left, right| left.key.cmp(&right.key));
         }
         found
@@ -124,54 +114,44 @@ impl Store {
 
     /// An added or modified object.
     pub fn put(&mut self, entry: Arc<Entry>) -> Option<Change> {
-        let echo_of = self.advance_for(&entry.key, entry.version());
+        let echo_of = self.overlay.reach(&entry.key, entry.version());
         self.set(&entry.key.clone(), Some(entry)).map(|change| Change { echo_of, ..change })
     }
 
     pub fn remove(&mut self, key: &Key, version: &str) -> Option<Change> {
-        self.advance_for(key, version);
-        self.set(key, None)
+        self.overlay.reach(key, version);
+        let change = self.set(key, None)?;
+        Some(Change { echo_of: change.old.as_ref().and_then(|old| self.overlay.bury(old)), ..change })
     }
 
     pub fn advance(&mut self, version: &str) {
-        version.clone_into(&mut self.position);
-        self.written.retain(|_, written| is_after(written.entry.version(), version));
+        self.overlay.advance(version, |key| self.objects.get(key));
     }
 
     /// A complete list, begun at `begun`. Its version may be lower than ours, if etcd was restored.
     pub fn replace(&mut self, mut entries: Vec<Arc<Entry>>, version: &str, begun: Instant) -> Vec<Change> {
-        self.written.retain(|_, written| written.at > begun);
-        self.advance(version);
         entries.sort_by(|left, right| left.key.cmp(&right.key));
         let is_gone = |key: &&Key| entries.binary_search_by(|entry| entry.key.cmp(key)).is_err();
         let gone: Vec<_> = self.objects.keys().filter(is_gone).cloned().collect();
         let mut changes: Vec<_> = gone.iter().filter_map(|key| self.set(key, None)).collect();
         changes.extend(entries.into_iter().filter_map(|entry| self.set(&entry.key.clone(), Some(entry))));
+        self.overlay.forget_before(begun);
+        self.advance(version);
         changes
     }
 
     /// The server's answer to one of our writes. With `writer`, that pass is not woken by the echo.
-    pub fn note_write(&mut self, entry: Arc<Entry>, writer: Option<Writer>, now: Instant) {
-        if !is_after(entry.version(), &self.position) {
-            return;
+    pub fn note_write(&mut self, entry: Arc<Entry>, is_selected: bool, writer: Option<Writer>, now: Instant) {
+        if is_selected || self.get(&entry.key).is_some() {
+            let terms = is_selected.then(|| self.terms_of(&entry));
+            self.overlay.write(entry, terms, writer, now);
         }
-        let echo = writer.map(|writer| (entry.version().into(), writer));
-        let written = Written { entry: entry.clone(), at: now, echoes: Vec::new() };
-        let written = self.written.entry(entry.key.clone()).or_insert(written);
-        if is_after(entry.version(), written.entry.version()) {
-            (written.entry, written.at) = (entry, now);
-        }
-        written.echoes.extend(echo);
     }
 
-    fn advance_for(&mut self, key: &Key, version: &str) -> Option<Writer> {
-        version.clone_into(&mut self.position);
-        let written = self.written.get_mut(key)?;
-        let echo = written.echoes.extract_if(.., |(echo, _)| **echo == *version).next();
-        if !is_after(written.entry.version(), version) {
-            self.written.remove(key);
+    pub fn note_deletion(&mut self, entry: &Entry, writer: Option<Writer>, now: Instant) {
+        if self.get(&entry.key).is_some_and(|seen| seen.uid() == entry.uid()) {
+            self.overlay.delete(entry, writer, now);
         }
-        echo.map(|(_, writer)| writer)
     }
 
     fn set(&mut self, key: &Key, mut new: Option<Arc<Entry>>) -> Option<Change> {
@@ -202,7 +182,7 @@ impl Store {
     }
 
     fn terms_of(&self, entry: &Entry) -> Vec<Term> {
-        let mut terms = Vec::new();
+        let mut terms = Vec::from_iter(entry.owner);
         if !self.indexed_labels.is_empty() {
             let labels = entry.labels().filter(|(key, _)| self.is_label_indexed(key));
             terms.extend(labels.map(|(key, value)| Term::label(key, value)));
@@ -214,6 +194,9 @@ impl Store {
     fn add_terms(&mut self, terms_of: impl Fn(&Entry) -> Vec<Term>) {
         for entry in self.objects.values().cloned().collect::<Vec<_>>() {
             self.post(&entry, terms_of(&entry));
+        }
+        for written in self.overlay.written.values_mut() {
+            written.terms.iter_mut().for_each(|terms| terms.extend(terms_of(&written.entry)));
         }
     }
 
@@ -232,10 +215,6 @@ fn indexed(indexer: &Indexer, entry: &Entry) -> Vec<Term> {
         Ok(values) => values.iter().map(|value| indexer.term(value)).collect(),
         Err(_) => vec![indexer.unknown()],
     }
-}
-
-fn is_after(version: &str, other: &str) -> bool {
-    compare_versions(version, other) == Some(Ordering::Greater)
 }
 
 #[cfg(test)]

@@ -35,6 +35,8 @@ const WATCH_OVERRUN: Duration = Duration::from_secs(10);
 
 /// What the watches of one operator share.
 pub(super) struct Common {
+    /// Where they run, whichever thread starts one.
+    pub runtime: tokio::runtime::Handle,
     pub client: Client,
     pub health: Arc<Health>,
     pub manager_prefix: Arc<str>,

@@ -20,6 +20,10 @@ impl Term {
         Self::of((0u8, key, value))
     }
 
+    pub fn owner(uid: &str) -> Self {
+        Self::of((3u8, uid))
+    }
+
     fn of(parts: impl Hash) -> Self {
         static KEYED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         Self(KEYED.hash_one(parts))
@@ -62,9 +66,14 @@ impl Topic {
         Self::of((1u8, feed, term, namespace))
     }
 
-    /// The shard coming into sync.
+    /// The shard coming into sync, or breaking.
     pub fn recovery(shard: u64) -> Self {
         Self::of((2u8, shard))
+    }
+
+    /// This namespace, or any, joining or leaving the feed.
+    pub fn members(feed: u64, namespace: Option<&str>) -> Self {
+        Self::of((3u8, feed, namespace))
     }
 
     pub fn of(parts: impl Hash) -> Self {

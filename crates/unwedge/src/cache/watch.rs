@@ -3,7 +3,7 @@ use std::{marker::PhantomData, sync::Arc};
 use kube::core::{DynamicObject, Expression, Selector};
 use serde::de::DeserializeOwned;
 
-use super::{Entry, query, shard::Source};
+use super::{Entry, Namespaces, query, shard::Source};
 use crate::{
     client::{ApiType, Resource, Rule, Scope},
     error::{Error, Result},
@@ -46,6 +46,7 @@ pub(crate) struct WatchSpec {
     pub resource: Resource,
     pub api_type: Option<ApiType>,
     pub scope: Scope,
+    pub changing: Option<Namespaces>,
     pub name: Option<String>,
     labels: Vec<Expression>,
     fields: Vec<(String, String)>,
@@ -77,14 +78,31 @@ impl Watch<DynamicObject> {
 
 impl<T> Watch<T> {
     fn new(resource: Resource, scope: Scope) -> Self {
-        let (api_type, name, labels, fields, is_metadata_only, is_optional, filter) = Default::default();
-        let spec = WatchSpec { resource, api_type, scope, name, labels, fields, is_metadata_only, is_optional, filter };
+        let (api_type, changing, name, labels, fields, is_metadata_only, is_optional, filter) = Default::default();
+        let spec = WatchSpec {
+            resource,
+            api_type,
+            scope,
+            changing,
+            name,
+            labels,
+            fields,
+            is_metadata_only,
+            is_optional,
+            filter,
+        };
         Self { spec, _type: PhantomData }
     }
 
     /// Only in these namespaces. Each has its own watch, so trouble in one does not touch the others.
     pub fn in_namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.spec.scope = Scope::Namespaces(namespaces.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Only in a set of namespaces that changes while the operator runs. Its rights still cover all that it may watch.
+    pub fn in_changing_namespaces(mut self, namespaces: &Namespaces) -> Self {
+        self.spec.changing = Some(namespaces.clone());
         self
     }
 
@@ -150,6 +168,11 @@ impl WatchSpec {
         Rule { name: self.name.clone(), ..Rule::new(self.resource.clone(), verbs, self.scope.clone()) }
     }
 
+    /// Whether an object can leave the watch without being deleted.
+    pub fn has_selector(&self) -> bool {
+        !self.labels.is_empty() || !self.fields.is_empty()
+    }
+
     pub fn admits_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         query::matches(&self.labels, label)
     }
@@ -172,7 +195,7 @@ impl WatchSpec {
             return Err(error.fix("use only letters, digits, '-', '_', '.' and '/'"));
         }
         let is_cluster_scoped = self.api_type.as_ref().is_some_and(|api_type| !api_type.namespaced);
-        match is_cluster_scoped && !matches!(self.scope, Scope::Cluster) {
+        match is_cluster_scoped && (!matches!(self.scope, Scope::Cluster) || self.changing.is_some()) {
             true => Err(Error::internal(format!("{} are not namespaced", self.resource))
                 .fix("watch them with Watch::all alone")),
             false => Ok(()),

@@ -80,7 +80,7 @@ impl ApiType {
         let mut versions = vec!["v1".to_owned()];
         if !resource.group.is_empty() {
             let group = format!("/apis/{}", utf8_percent_encode(&resource.group, PATH_SEGMENT));
-            let group: APIGroup = if_served(client.json(get(&group)?).await)?.unwrap_or_default();
+            let group: APIGroup = if_served(client.get(&group).await)?.unwrap_or_default();
             versions = group.preferred_version.into_iter().chain(group.versions).map(|v| v.group_version).collect();
             versions.dedup();
         }
@@ -93,7 +93,7 @@ impl ApiType {
     }
 
     pub async fn look_up(client: &Client, resource: &Resource, api_version: &str) -> Result<Option<Self>, Fault> {
-        let list: Option<APIResourceList> = if_served(client.json(get(&path(api_version, []))?).await)?;
+        let list: Option<APIResourceList> = if_served(client.get(&path(api_version, [])).await)?;
         let found = list.into_iter().flat_map(|list| list.resources).find(|found| found.name == resource.plural);
         Ok(found.map(|found| Self {
             resource: resource.clone(),
@@ -111,10 +111,6 @@ fn path<'a>(api_version: &'a str, segments: impl IntoIterator<Item = &'a str>) -
         path.extend(utf8_percent_encode(segment, PATH_SEGMENT));
     }
     path
-}
-
-fn get(path: &str) -> Result<http::Request<Vec<u8>>, Fault> {
-    http::Request::get(path).body(Vec::new()).map_err(|error| Fault::malformed(&error))
 }
 
 fn if_served<T>(answer: Result<T, Fault>) -> Result<Option<T>, Fault> {

@@ -93,6 +93,14 @@ impl Fault {
         Self { reason, message, fix, status: Some(status.boxed()), was_silent: false }
     }
 
+    /// The API error in a chain of causes, ours or kube's.
+    pub fn behind(error: &Error) -> Option<Self> {
+        error.sources().find_map(|source| match source.downcast_ref() {
+            Some(kube::Error::Api(status)) => Some(Self::of_status((**status).clone())),
+            _ => source.downcast_ref::<Self>().cloned(),
+        })
+    }
+
     pub fn code(&self) -> Option<u16> {
         self.status.as_ref().map(|status| status.code)
     }
@@ -108,18 +116,19 @@ impl Fault {
         self.code() == Some(410) || causes.into_iter().any(|cause| cause.reason == "ResourceVersionTooLarge")
     }
 
+    /// The server refused this one request for what it holds or where it goes, and no grant would mend that.
+    pub fn is_about_the_object(&self) -> bool {
+        matches!(self.code(), Some(400 | 404 | 409 | 413 | 422)) || (self.code() == Some(403) && self.fix.is_none())
+    }
+
     pub fn into_error(self) -> Error {
         classified(Error::internal(self))
     }
 }
 
-/// Fills in the reason, the fix and the pace of an error whose chain holds an API error, ours or kube's.
+/// Fills in the reason, the fix and the pace of an error whose chain holds an API error.
 pub(crate) fn classified(mut error: Error) -> Error {
-    let fault = error.sources().find_map(|source| match source.downcast_ref() {
-        Some(kube::Error::Api(status)) => Some(Fault::of_status((**status).clone())),
-        _ => source.downcast_ref::<Fault>().cloned(),
-    });
-    let Some(fault) = fault else { return error };
+    let Some(fault) = Fault::behind(&error) else { return error };
     if error.0.retry == Retry::Paced {
         if let Some(pause) = fault.retry_after() {
             error.0.retry = Retry::After(pause);

@@ -7,6 +7,7 @@ mod credentials;
 mod effects;
 mod fault;
 mod raw;
+mod requests;
 mod rule;
 mod singleton;
 mod transport;

@@ -8,12 +8,9 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, header};
 use hyper::body::Incoming;
 use kube::client::ConfigExt;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::time::Instant;
 use tower::{ServiceBuilder, ServiceExt, service_fn, util::BoxCloneSyncService};
 
@@ -77,24 +74,6 @@ impl Client {
     /// Reads the credentials now, so that a bad kubeconfig is found at the start. Returns the server's address.
     pub async fn prepare(&self) -> Result<String> {
         Ok(self.session().await?.host.clone())
-    }
-
-    /// Sends a request and decodes its JSON answer.
-    pub async fn json<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T, Fault> {
-        serde_json::from_slice(&self.bytes(request).await?).map_err(|error| Fault::malformed(&error))
-    }
-
-    /// Asks one of the server's `...Review` questions, and returns the `status` of its answer.
-    pub async fn review(&self, group: &str, kind: &str, spec: Value) -> Result<Value, Fault> {
-        let body = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": spec}).to_string().into_bytes();
-        let request = Request::post(format!("/apis/{group}/v1/{}s", kind.to_lowercase()));
-        let request = request.header(header::CONTENT_TYPE, "application/json").body(body);
-        let mut answer: Value = self.json(request.map_err(|error| Fault::malformed(&error))?).await?;
-        Ok(answer.get_mut("status").map(Value::take).unwrap_or_default())
-    }
-
-    pub async fn bytes(&self, request: Request<Vec<u8>>) -> Result<Bytes, Fault> {
-        self.send(request.map(Into::into), Deadline::Call).await?.into_body().bytes().await
     }
 
     /// Any status from 400 up is a fault.

@@ -17,9 +17,9 @@ use super::{
 };
 use crate::{
     cache::Feed,
-    client::{Grant, classified},
-    error::{Error, Result, reason},
-    health::{Pacing, catch_async, supervise},
+    client::{ApiType, Grant, classified},
+    error::{Error, Result},
+    health::{Pacing, supervise, within_deadline},
     status::SubjectKind,
 };
 
@@ -28,6 +28,8 @@ const MAX_NAME_BYTES: usize = 63;
 pub(crate) struct Blueprint {
     pub grants: BTreeSet<Grant>,
     pub adds_controllers: bool,
+    /// The type whose conditions the framework keeps.
+    pub conditions_of: Option<ApiType>,
     pub(super) core: Arc<Core>,
     pub(super) handler: Option<Arc<dyn DynHandler>>,
     pub(super) routers: Vec<Router>,
@@ -44,10 +46,12 @@ pub(super) struct Chore {
     pub start: Arc<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>,
 }
 
+type SetUp = dyn FnOnce(&Arc<Env>, Arc<Core>) -> Result<Blueprint>;
+
 /// An author's set-up function, to be run once the command line is known.
 pub(crate) struct Draft {
     name: String,
-    set_up: Box<dyn FnOnce(&Arc<Env>, Arc<Core>) -> Result<Blueprint>>,
+    set_up: Box<SetUp>,
 }
 
 impl Draft {
@@ -66,13 +70,12 @@ impl Draft {
 
 /// Takes a name for a new controller. None if it is taken.
 pub(super) fn enter(env: &Env, name: &str) -> Result<Option<Arc<Core>>> {
-    // It goes into a field manager, which may have 128 characters, and into a query.
-    if name.is_empty()
-        || name.len() > MAX_NAME_BYTES
-        || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    {
+    // It goes into a field manager, a finalizer and a query.
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    let has_plain_ends = name.starts_with(is_plain) && name.ends_with(is_plain);
+    if !has_plain_ends || name.len() > MAX_NAME_BYTES || !name.chars().all(|c| is_plain(c) || "-_.".contains(c)) {
         let error = Error::internal(format!("{name:?} cannot name a controller"));
-        return Err(error.fix(format!("use up to {MAX_NAME_BYTES} letters, digits, '-', '_' and '.'")));
+        return Err(error.fix(format!("use up to {MAX_NAME_BYTES} letters, digits, and inner '-', '_' and '.'")));
     }
     let mut controllers = env.controllers.lock();
     let is_free = !controllers.contains_key(name);
@@ -81,10 +84,11 @@ pub(super) fn enter(env: &Env, name: &str) -> Result<Option<Arc<Core>>> {
 
 impl Blueprint {
     pub(super) fn new(core: Arc<Core>) -> Self {
-        let (grants, adds_controllers, handler, routers, chores) = Default::default();
+        let (grants, adds_controllers, conditions_of, handler, routers, chores) = Default::default();
         Self {
             grants,
             adds_controllers,
+            conditions_of,
             core,
             handler,
             routers,
@@ -108,10 +112,10 @@ impl Blueprint {
         routers.into_iter().for_each(|router| core.attach(router));
         let flag = |name: &str| core.flag(SubjectKind::Task, name.into());
         let mut tasks = Vec::new();
-        for router in core.routers.lock().values() {
+        let routers: Vec<_> = core.routers.lock().values().cloned().collect();
+        for router in routers {
             router.feed.start();
             if !router.mappers.is_empty() {
-                let router = router.clone();
                 tasks.push(supervise(flag("mapper-retries"), move || router.clone().retry_mappers()));
             }
         }
@@ -145,12 +149,7 @@ async fn keep_checking(core: Arc<Core>, check: Chore, every: Duration, deadline:
     let (mut flag, mut pacing) = (core.flag(SubjectKind::Check, (&check.name).into()), Pacing::default());
     let mut failing_since = None;
     loop {
-        let timed_out = |_| Error::internal(format!("no result within {deadline:?}")).reason(reason::TIMED_OUT);
-        let pause = match catch_async(async {
-            tokio::time::timeout(deadline, (check.start)()).await.map_err(timed_out)?
-        })
-        .await
-        {
+        let pause = match within_deadline(deadline, async { (check.start)().await }).await {
             Ok(()) => {
                 flag.clear();
                 failing_since = None;

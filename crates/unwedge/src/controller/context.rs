@@ -1,10 +1,15 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
+use serde_json::Value;
 
-use super::core::{Core, Stamp, Trace};
+use super::{
+    core::{Core, Stamp, Trace},
+    handles::Mark,
+};
 use crate::{
-    cache::{Entry, Feed, Indexer, Query, Shard, Topic},
+    cache::{Entry, Feed, Lookup, Query, Shard, Topic},
     error::{Error, Result},
     key::Key,
 };
@@ -14,13 +19,32 @@ pub struct Context {
     pub(super) core: Arc<Core>,
     key: Key,
     pub(super) trace: Mutex<Trace>,
-    /// A reconciler's object, as of the pass's last write to it, and its shard.
-    subject: Mutex<Option<(Arc<Entry>, Arc<Shard>)>>,
+    pub(super) subject: OnceLock<Subject>,
+    pub(super) intent: Mutex<Intent>,
+}
+
+/// A reconciler's object, in the version that the pass was given.
+pub(super) struct Subject {
+    pub entry: Arc<Entry>,
+    pub shard: Arc<Shard>,
+}
+
+/// What the framework does for a reconciler once its pass has ended.
+#[derive(Default)]
+pub(super) struct Intent {
+    pub status: Option<serde_json::Result<Value>>,
+    pub marks: Vec<Mark>,
+    /// The UIDs of the children that are not to be pruned.
+    pub kept: HashSet<Box<str>>,
+    /// Reads and applies that failed or were cancelled. Even if the pass went on, it does not know all that it wants.
+    pub loose_ends: usize,
+    /// The object is being deleted, and is no longer ours to write.
+    pub is_released: bool,
 }
 
 impl Context {
     pub(super) fn new(core: Arc<Core>, key: Key) -> Self {
-        Self { core, key, trace: Mutex::default(), subject: Mutex::default() }
+        Self { core, key, trace: Mutex::default(), subject: OnceLock::new(), intent: Mutex::default() }
     }
 
     /// What this pass works on. For a [`Reconciler`](crate::Reconciler), its object's namespace and name.
@@ -30,21 +54,25 @@ impl Context {
 
     pub(super) fn get(&self, feed: &Arc<Feed>, key: &Key) -> Result<Option<Arc<Entry>>> {
         self.core.listen_to(feed);
-        feed.get(key, self.key.namespace(), &mut |topic| self.subscribe(topic))
+        self.noting_failure(feed.get(key, self.key.namespace(), &mut |topic| self.subscribe(topic)))
     }
 
-    pub(super) fn select(
-        &self,
-        feed: &Arc<Feed>,
-        query: &Query,
-        indexed: Option<(&Indexer, &str)>,
-    ) -> Result<Vec<Arc<Entry>>> {
+    pub(super) fn select(&self, feed: &Arc<Feed>, query: &Query, lookup: Lookup<'_>) -> Result<Vec<Arc<Entry>>> {
         self.core.listen_to(feed);
-        feed.select(query, indexed, self.key.namespace(), &mut |topic| self.subscribe(topic))
+        self.noting_failure(feed.select(query, lookup, self.key.namespace(), &mut |topic| self.subscribe(topic)))
+    }
+
+    pub(super) fn is_served(&self, feed: &Arc<Feed>) -> Result<bool> {
+        self.core.listen_to(feed);
+        self.noting_failure(feed.is_served(self.key.namespace(), &mut |topic| self.subscribe(topic)))
+    }
+
+    pub(super) fn noting_failure<T>(&self, read: Result<T>) -> Result<T> {
+        read.inspect_err(|_| self.intent.lock().loose_ends += 1)
     }
 
     /// Reads the object of the pass's own key from a feed that the controller follows, and makes it the subject.
-    pub(super) fn load_subject(&self, feed: &Feed) -> Result<Option<Arc<Entry>>> {
+    pub(super) fn load_subject(&self, feed: &Feed) -> Result<Option<&Subject>> {
         // It wakes its own key anyway.
         let needless = Topic::object(feed.id, &self.key);
         let entry = feed.get(&self.key, None, &mut |topic| {
@@ -52,26 +80,34 @@ impl Context {
                 self.subscribe(topic)
             }
         })?;
-        *self.subject.lock() = entry.clone().zip(Some(feed.shard(self.key.namespace())?.clone()));
-        Ok(entry)
+        let shard = feed.shard(self.key.namespace())?;
+        Ok(entry.map(|entry| self.subject.get_or_init(|| Subject { entry, shard })))
     }
 
-    pub(super) fn subject(&self) -> Result<(Arc<Entry>, Arc<Shard>)> {
-        self.subject.lock().clone().ok_or_else(|| {
-            let error = Error::internal("children and status belong to an object, and a Handler's pass has none");
+    pub(super) fn subject(&self) -> Result<&Subject> {
+        self.subject.get().ok_or_else(|| {
+            let error = Error::internal("children belong to an object, and a Handler's pass has none");
             error.fix("implement Reconciler, or write through Setup::client").permanent()
         })
     }
 
     /// Makes one of this pass's writes visible to reads. If it `is_change` of ours, its echo wakes others only.
-    pub(super) fn note_write(&self, shard: &Shard, entry: &Arc<Entry>, is_change: bool) {
-        if is_change {
-            self.trace.lock().writes.insert(Stamp::of(entry));
-        }
-        shard.note_write(entry, is_change.then(|| (self.core.id, self.key.clone())));
-        if let Some((subject, _)) = self.subject.lock().as_mut().filter(|(subject, _)| subject.uid() == entry.uid()) {
-            *subject = entry.clone();
-        }
+    pub(super) fn note_write(&self, entry: &Arc<Entry>, is_change: bool) {
+        let writer = self.expect_echo(Stamp::of(entry), is_change);
+        self.core.each_shard_of(entry, |shard| shard.note_write(entry, writer.clone()));
+    }
+
+    /// The same, for an object that is gone.
+    pub(super) fn note_deletion(&self, entry: &Entry, is_change: bool) {
+        let writer = self.expect_echo(Stamp::gone(entry), is_change);
+        self.core.each_shard_of(entry, |shard| shard.note_deletion(entry, writer.clone()));
+    }
+
+    fn expect_echo(&self, stamp: Stamp, is_change: bool) -> Option<(u64, Key)> {
+        is_change.then(|| {
+            self.trace.lock().writes.insert(stamp);
+            (self.core.id, self.key.clone())
+        })
     }
 
     /// Keeps a fact for this key's next pass. It lasts as long as each pass keeps it again.
@@ -83,7 +119,7 @@ impl Context {
         self.core.state.lock().subscriptions.had(&self.key, fact)
     }
 
-    fn subscribe(&self, topic: Topic) {
+    pub(super) fn subscribe(&self, topic: Topic) {
         self.core.state.lock().subscriptions.add(&self.key, topic);
         self.trace.lock().topics.push(topic);
     }

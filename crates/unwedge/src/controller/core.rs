@@ -1,7 +1,7 @@
 //! One controller's shared state: its schedule behind a lock, and the wake-ups of its workers and its clock.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -16,7 +16,8 @@ use super::{
     subscriptions::Subscriptions,
 };
 use crate::{
-    cache::{Entry, Feed, Topic},
+    cache::{Change, Entry, Feed, Shard, Topic},
+    client::Client,
     error::Result,
     health::{ControllerMetrics, Flag, Health, Task},
     key::Key,
@@ -30,6 +31,8 @@ pub(crate) struct Core {
     pub id: u64,
     pub name: Arc<str>,
     pub(super) field_manager: String,
+    pub(super) finalizer: String,
+    pub(super) client: Client,
     pub(super) metrics: ControllerMetrics,
     pub(super) health: Arc<Health>,
     pub(super) state: Mutex<State>,
@@ -76,6 +79,8 @@ pub(super) struct State {
 
 pub(super) struct Running {
     pub since: Instant,
+    /// When its present stage is cancelled.
+    pub deadline: Instant,
     /// The changes that came during the pass. The echo of a write can come before its answer.
     stamps: Vec<Stamp>,
 }
@@ -88,6 +93,10 @@ impl Stamp {
     pub fn of(entry: &Entry) -> Self {
         Self(Topic::of((entry.uid(), entry.version())))
     }
+
+    pub fn gone(entry: &Entry) -> Self {
+        Self(Topic::of(entry.uid()))
+    }
 }
 
 /// What a pass read and wrote.
@@ -99,10 +108,12 @@ pub(super) struct Trace {
 
 impl State {
     /// Wakes a key for a change, unless that turns out to be the running pass's own write.
-    pub fn wake_for(&mut self, key: &Key, new: Option<&Entry>, lane: Lane, now: Instant) {
-        match (self.running.get_mut(key), new) {
-            (Some(running), Some(new)) if running.stamps.len() < MAX_STAMPS => running.stamps.push(Stamp::of(new)),
-            _ => self.schedule.wake(key, lane, now),
+    pub fn wake_for(&mut self, key: &Key, change: &Change, lane: Lane, now: Instant) {
+        match self.running.get_mut(key).filter(|running| running.stamps.len() < MAX_STAMPS) {
+            Some(running) => {
+                running.stamps.extend(change.new.as_deref().map(Stamp::of).or(change.old.as_deref().map(Stamp::gone)))
+            }
+            None => self.schedule.wake(key, lane, now),
         }
     }
 }
@@ -114,6 +125,8 @@ impl Core {
             id: crate::unique_id(),
             name: name.into(),
             field_manager: env.install.field_manager(name),
+            finalizer: format!("{}.unwedge.dev/{name}", env.install.name),
+            client: env.client.clone(),
             metrics: env.health.metrics.controller(name),
             health: env.health.clone(),
             state,
@@ -162,7 +175,7 @@ impl Core {
 
     pub(super) fn attach(self: &Arc<Self>, router: Router) {
         let router = Arc::new(router.for_core(Arc::downgrade(self)));
-        router.feed.shards().for_each(|shard| shard.listen(&router));
+        router.feed.listen(&router);
         // Entered last, so that whoever finds it there is sure to be woken.
         self.routers.lock().entry(router.feed.id).or_insert(router);
     }
@@ -171,8 +184,8 @@ impl Core {
         if self.state.lock().gate != Gate::Syncing {
             return;
         }
-        let is_syncing = |router: &Arc<Router>| router.feed.shards().any(|shard| shard.state() == WatchState::Syncing);
-        if !self.routers.lock().values().any(is_syncing) {
+        if !self.feeds(|_| true).iter().flat_map(|feed| feed.shards()).any(|shard| shard.state() == WatchState::Syncing)
+        {
             self.update(|state, _| state.gate = if state.gate == Gate::Syncing { Gate::Open } else { state.gate });
         }
     }
@@ -181,8 +194,10 @@ impl Core {
     pub(super) async fn next_key(&self) -> Key {
         loop {
             let started = self.update(|state, now| {
-                let (key, due_since) = if state.gate == Gate::Open { state.schedule.start()? } else { return None };
-                state.running.insert(key.clone(), Running { since: now, stamps: Vec::new() });
+                let (key, due_since) = if state.gate == Gate::Open { state.schedule.start(now)? } else { return None };
+                state
+                    .running
+                    .insert(key.clone(), Running { since: now, deadline: now + state.deadline, stamps: Vec::new() });
                 Some((key, now.saturating_duration_since(due_since)))
             });
             if let Some((key, waited)) = started {
@@ -226,10 +241,44 @@ impl Core {
         }
     }
 
-    pub(super) fn enqueue(this: &Weak<Self>, key: &Key) {
-        if let Some(core) = this.upgrade() {
-            core.update(|state, now| state.schedule.wake(key, Lane::Change, now));
-        }
+    pub(super) fn enqueue(&self, key: &Key) {
+        self.update(|state, now| state.schedule.wake(key, Lane::Change, now));
+    }
+
+    pub(super) fn enqueue_backlog(&self, keys: &[Key]) {
+        self.update(|state, now| keys.iter().for_each(|key| state.schedule.wake(key, Lane::Backlog, now)));
+    }
+
+    pub(super) fn enqueue_all(&self) {
+        let mut keys: Vec<_> = self.state.lock().subscriptions.keys().cloned().collect();
+        keys.extend(
+            self.feeds(|router| router.follows).iter().flat_map(|feed| feed.shards()).flat_map(|shard| shard.keys()),
+        );
+        self.enqueue_backlog(&keys);
+    }
+
+    pub(super) fn wake_subscribers(&self, topic: Topic) {
+        let keys: Vec<_> = self.state.lock().subscriptions.subscribers(topic).cloned().collect();
+        self.enqueue_backlog(&keys);
+    }
+
+    pub(super) fn feeds(&self, fits: impl Fn(&Router) -> bool) -> Vec<Arc<Feed>> {
+        self.routers.lock().values().filter(|router| fits(router)).map(|router| router.feed.clone()).collect()
+    }
+
+    /// Visits each cache through which this controller could read the object.
+    pub(super) fn each_shard_of(&self, entry: &Entry, visit: impl FnMut(&Arc<Shard>)) {
+        let feeds = self.feeds(|router| router.feed.spec.resource == entry.api_type().resource);
+        let mut shards: Vec<_> = feeds.iter().filter_map(|feed| feed.shard(entry.key.namespace()).ok()).collect();
+        shards.sort_by_key(|shard| shard.id);
+        shards.dedup_by_key(|shard| shard.id);
+        shards.iter().filter(|shard| shard.is_for(entry)).for_each(visit);
+    }
+
+    /// Whether the key is in a namespace that this controller no longer looks after.
+    pub(super) fn has_let_go(&self, key: &Key) -> bool {
+        let followed = self.feeds(|router| router.follows);
+        !followed.is_empty() && !followed.iter().any(|feed| feed.covers(key.namespace()))
     }
 
     /// Starts no more passes, gives those under way until `deadline`, and then ends all of the controller's tasks.

@@ -14,13 +14,8 @@ const CANCELLATION_MARGIN: Duration = Duration::from_secs(5);
 
 impl Core {
     pub fn status(&self, now: Now) -> ControllerStatus {
-        let routers = self.routers.lock();
-        let mut resources: Vec<_> = routers
-            .values()
-            .filter(|router| router.follows)
-            .map(|router| router.feed.spec.resource.to_string())
-            .collect();
-        drop(routers);
+        let mut resources: Vec<_> =
+            self.feeds(|router| router.follows).iter().map(|feed| feed.spec.resource.to_string()).collect();
         resources.sort();
 
         let state = self.state.lock();
@@ -45,14 +40,12 @@ impl Core {
 
     /// None unless objects of `resource` are this controller's keys.
     pub fn object_status(&self, resource: &str, key: &Key, now: Now) -> Option<ObjectStatus> {
-        let routers: Vec<_> = self.routers.lock().values().cloned().collect();
-        let router =
-            routers.iter().find(|router| router.follows && router.feed.spec.resource.to_string() == resource)?;
+        let feed = self.feeds(|router| router.follows && router.feed.spec.resource.to_string() == resource).pop()?;
         let look = || {
             let state = self.state.lock();
             (state.schedule.is_busy(key), state.schedule.next_try(key))
         };
-        let seen = router.feed.shard(key.namespace()).ok()?.delivered(key, look);
+        let seen = feed.shard(key.namespace()).ok()?.delivered(key, look);
         let (resource_version, (busy, next_try)) = seen.unwrap_or((None, (true, None)));
 
         // Read after `busy`: a pass raises its flag before it ends, so a stuck object never looks done.
@@ -66,9 +59,11 @@ impl Core {
     /// The keys whose passes could not be cancelled.
     pub fn blocked_keys(&self) -> Vec<Key> {
         let state = self.state.lock();
-        let limit = state.deadline.saturating_add(CANCELLATION_MARGIN);
         let running = state.running.iter().filter(|_| state.gate == Gate::Open);
-        running.filter(|(_, running)| running.since.elapsed() > limit).map(|(key, _)| key.clone()).collect()
+        running
+            .filter(|(_, running)| running.deadline.elapsed() > CANCELLATION_MARGIN)
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 
     pub fn has_dead_task(&self) -> bool {

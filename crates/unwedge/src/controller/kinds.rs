@@ -1,26 +1,52 @@
 //! The two kinds of controller that an author can write.
 
-use std::{any::TypeId, sync::Arc};
+use std::{any::TypeId, sync::Arc, task::Poll};
 
 use futures::{FutureExt, future::BoxFuture};
 use serde::de::DeserializeOwned;
 
-use super::{Context, Outcome, Setup};
-use crate::{
-    cache::{Feed, Watch},
-    error::Result,
-};
+use super::{Context, Outcome, Setup, reconciling::Reconciling};
+use crate::{cache::Watch, error::Result};
 
 /// A controller for the objects of one type. The [crate's front page](crate) has an example.
 ///
 /// It gets a pass for each object at the start, and whenever the object or something that its last pass read changes.
-/// An object that is gone or being deleted gets none. Two passes for one object never overlap.
+/// An object that is being deleted gets [`finalize`](Self::finalize) instead. Two passes for one object never overlap.
 pub trait Reconciler: Send + Sync + 'static {
     /// The type that it looks after.
     type Object: kube::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static;
 
     /// Brings the world into line with `object`. Write it as an `async fn`.
     fn reconcile(&self, object: &Self::Object, cx: &Context) -> impl Future<Output = Result<Outcome>> + Send;
+
+    /// Cleans up what Kubernetes will not, such as things outside the cluster. Write it as an `async fn`.
+    ///
+    /// Having this method is what asks for a finalizer. That is added before an object's first pass, and removed once
+    /// this ends as [`Outcome::Done`]. It must be safe to repeat, and to run for an object that no pass has finished.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Namespace;
+    /// # use unwedge::{Context, Outcome, Reconciler, Result};
+    /// # async fn create_bucket(_: &str) -> Result<()> { Ok(()) }
+    /// # async fn delete_bucket_if_any(_: &str) -> Result<()> { Ok(()) }
+    /// # struct Buckets;
+    /// impl Reconciler for Buckets {
+    ///     type Object = Namespace;
+    ///
+    ///     async fn reconcile(&self, _: &Namespace, cx: &Context) -> Result<Outcome> {
+    ///         create_bucket(cx.key().name()).await.map(|()| Outcome::Done)
+    ///     }
+    ///
+    ///     async fn finalize(&self, _: &Namespace, cx: &Context) -> Result<Outcome> {
+    ///         delete_bucket_if_any(cx.key().name()).await.map(|()| Outcome::Done)
+    ///     }
+    /// }
+    /// ```
+    fn finalize(&self, object: &Self::Object, cx: &Context) -> impl Future<Output = Result<Outcome>> + Send {
+        let _ = (object, cx);
+        // Its size is zero, which `has_finalize` relies on.
+        std::future::poll_fn(|_| Poll::Ready(Ok(Outcome::Done)))
+    }
 
     /// Which objects it looks after. The default is all.
     fn watch(&self) -> Watch<Self::Object> {
@@ -79,6 +105,16 @@ pub enum ByObject {}
 
 pub(super) trait DynHandler: Send + Sync {
     fn handle<'a>(&'a self, cx: &'a Context) -> BoxFuture<'a, Result<Outcome>>;
+
+    /// Whether there is anything for `conclude` to do.
+    fn concludes(&self, _: &Context) -> bool {
+        false
+    }
+
+    /// Runs after `handle`, also if that panicked or was cancelled.
+    fn conclude<'a>(&'a self, _: &'a Context, ended: Result<Outcome>) -> BoxFuture<'a, Result<Outcome>> {
+        std::future::ready(ended).boxed()
+    }
 }
 
 impl<H: Handler> DynHandler for H {
@@ -95,21 +131,16 @@ impl<H: Handler> Controller<ByKey> for H {
 
 impl<R: Reconciler> Controller<ByObject> for R {
     fn erase(self, setup: &mut Setup) -> Erased {
-        let objects = setup.reconciles(TypeId::of::<R::Object>(), self.watch().spec);
-        Erased(Arc::new(Reconciling { reconciler: self, objects }))
+        let (objects, duties) = setup.reconciles(TypeId::of::<R::Object>(), self.watch().spec, has_finalize::<R>());
+        Erased(Arc::new(Reconciling { reconciler: self, objects, duties }))
     }
 }
 
-struct Reconciling<R> {
-    reconciler: R,
-    objects: Arc<Feed>,
-}
-
-impl<R: Reconciler> Handler for Reconciling<R> {
-    async fn handle(&self, cx: &Context) -> Result<Outcome> {
-        match cx.load_subject(&self.objects)?.filter(|entry| !entry.is_deleting) {
-            Some(entry) => self.reconciler.reconcile(&entry.decode()?, cx).await,
-            None => Ok(Outcome::Done),
-        }
+/// Whether the author has written `finalize`: the future of any `async fn` has at least a byte of state. A separate
+/// switch could be forgotten, and the clean-up would then silently never run.
+fn has_finalize<R: Reconciler>() -> bool {
+    fn size_of_result<'a, R: Reconciler, F>(_: fn(&'a R, &'a R::Object, &'a Context) -> F) -> usize {
+        size_of::<F>()
     }
+    size_of_result(R::finalize) > 0
 }

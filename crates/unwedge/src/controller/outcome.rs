@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// How a pass ended, when it did not end with an [`Error`].
 ///
@@ -19,7 +19,7 @@ pub enum Outcome {
 
 /// What a pass is waiting for. Made by [`Outcome::waiting`].
 #[derive(Debug)]
-pub struct Wait(pub(super) Error);
+pub struct Wait(Error);
 
 impl Outcome {
     /// The work is unfinished, and this is why. It shows in logs, metrics and `/statusz` for as long as it lasts.
@@ -34,5 +34,10 @@ impl Outcome {
     #[track_caller]
     pub fn waiting(reason: &'static str, message: impl Into<String>) -> Self {
         Self::Waiting(Wait(Error::new(message.into()).reason(reason).waiting()))
+    }
+
+    /// Inside the framework, waiting is one more way of being stuck.
+    pub(super) fn into_result(self) -> Result<Self> {
+        if let Self::Waiting(Wait(error)) = self { Err(error) } else { Ok(self) }
     }
 }

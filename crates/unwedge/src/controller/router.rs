@@ -24,14 +24,16 @@ const FAILURES_PER_ROUND: usize = 16;
 
 pub(super) type Mapper = Box<dyn Fn(&Arc<Entry>) -> Result<Vec<Key>> + Send + Sync>;
 
+/// The versions of an object on which a mapper failed, and its report.
+type Unmapped = (Vec<Arc<Entry>>, Flag);
+
 pub(super) struct Router {
     pub feed: Arc<Feed>,
     /// Whether each object wakes its own key.
     pub follows: bool,
     pub mappers: Vec<Mapper>,
     core: Weak<Core>,
-    /// The objects on which a mapper failed, with the versions still to be mapped.
-    unmapped: Mutex<HashMap<Key, (Vec<Arc<Entry>>, Flag)>>,
+    unmapped: Mutex<HashMap<Key, Unmapped>>,
     has_unmapped: Notify,
     unfiltered: Mutex<HashMap<Key, Flag>>,
 }
@@ -149,7 +151,7 @@ impl Listener for Router {
                     change.echo_of.as_ref().filter(|(controller, _)| *controller == core.id).map(|(_, key)| key);
                 for key in keys.drain(..).filter(|key| Some(key) != writer) {
                     state.schedule.note_trigger(&key, || format!("{} {own_key}", self.feed.spec.resource));
-                    state.wake_for(&key, change.new.as_deref(), lane, now);
+                    state.wake_for(&key, change, lane, now);
                 }
             });
         }
@@ -159,9 +161,16 @@ impl Listener for Router {
         let Some(core) = self.core.upgrade() else { return };
         core.open_if_settled();
         // A pass that waits for a first sync is also woken when that fails, so that it shows the real reason.
-        core.update(|state, now| {
-            let waiting: Vec<_> = state.subscriptions.subscribers(Topic::recovery(shard.id)).cloned().collect();
-            waiting.iter().for_each(|key| state.schedule.wake(key, Lane::Backlog, now));
-        });
+        core.wake_subscribers(Topic::recovery(shard.id));
+    }
+
+    fn regrouped(&self, moved: &[Arc<Shard>]) {
+        let Some(core) = self.core.upgrade() else { return };
+        core.open_if_settled();
+        for namespace in moved.iter().map(|shard| shard.source.namespace.as_deref()).chain([None]) {
+            core.wake_subscribers(Topic::members(self.feed.id, namespace));
+        }
+        // Passes in a namespace that has left find that out, which drops their problems and timers.
+        moved.iter().filter(|_| self.follows).for_each(|shard| core.enqueue_backlog(&shard.keys()));
     }
 }

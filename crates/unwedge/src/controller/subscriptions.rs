@@ -23,6 +23,13 @@ impl Subscriptions {
         self.by_topic.insert((topic, key.clone()));
     }
 
+    /// Takes back what a pass has added.
+    pub fn remove(&mut self, key: &Key, topics: &[Topic]) {
+        for &topic in topics {
+            self.by_topic.remove(&(topic, key.clone()));
+        }
+    }
+
     pub fn had(&self, key: &Key, topic: Topic) -> bool {
         self.by_key.get(key).is_some_and(|topics| topics.binary_search(&topic).is_ok())
     }
@@ -38,6 +45,10 @@ impl Subscriptions {
         if !topics.is_empty() {
             self.by_key.insert(key.clone(), topics.into());
         }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.by_key.keys()
     }
 
     pub fn subscribers(&self, topic: Topic) -> impl Iterator<Item = &Key> {

@@ -16,12 +16,14 @@ use super::{
 use crate::{
     client::{classified, with_effects},
     error::{Error, Result, Retry, reason},
-    health::{Flag, Pacing, catch_async},
+    health::{Flag, Pacing, within_deadline},
     status::{State, SubjectKind},
 };
 
 /// Losing a race is routine. Losing this many in a row is reported.
 const QUIET_CONFLICTS: u32 = 3;
+/// An author's short deadline is for their own code, not for our writes after it.
+const SHORTEST_CONCLUSION: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_ABORT: Duration = Duration::from_secs(5);
 
 pub(super) async fn work(core: Arc<Core>, handler: Arc<dyn DynHandler>, deadline: Duration) -> Result<()> {
@@ -59,24 +61,28 @@ impl Pass {
             name = key.name(),
             pass = format_args!("{:016x}", self.id),
         );
-        let in_time = async {
-            tokio::time::timeout(deadline, handler.handle(&self.cx)).await.unwrap_or_else(|_| {
-                let error = Error::internal(format!("the pass was cancelled at its deadline of {deadline:?}"));
-                Err(error
-                    .reason(reason::TIMED_OUT)
-                    .fix("find what it waits for; if it needs longer, raise Setup::deadline"))
-            })
+        let pass = async {
+            let ended = within_deadline(deadline, handler.handle(&self.cx)).await;
+            let ended = ended.and_then(Outcome::into_result).map_err(classified);
+            if !handler.concludes(&self.cx) {
+                return ended;
+            }
+            let deadline = deadline.max(SHORTEST_CONCLUSION);
+            core.state.lock().running.get_mut(key).into_iter().for_each(|it| it.deadline = Instant::now() + deadline);
+            within_deadline(deadline, handler.conclude(&self.cx, ended)).await
         };
-        let (result, had_effect) = with_effects(catch_async(in_time)).instrument(span.clone()).await;
+        let (result, had_effect) = with_effects(pass).instrument(span.clone()).await;
+        if result.as_ref().is_err_and(|error| error.reason_word() == reason::NOT_WATCHED) && core.has_let_go(key) {
+            return self.skip();
+        }
         let elapsed = started.elapsed();
         core.metrics.pass_seconds.observe(elapsed.as_secs_f64());
         core.metrics.work_seconds.observe(elapsed.as_secs_f64());
 
         let ending = match result {
-            Ok(Outcome::Done) => self.succeeded(None),
             Ok(Outcome::Again(pause)) => self.succeeded(Some(pause)),
-            Ok(Outcome::Waiting(wait)) => self.stuck(&wait.0),
-            Err(error) => self.stuck(&classified(error)),
+            Ok(_) => self.succeeded(None),
+            Err(error) => self.stuck(&error),
         };
         if matches!(ending, Ending::Done { .. }) {
             tracing::debug!(parent: &span, ?elapsed, "done");
@@ -93,6 +99,16 @@ impl Pass {
         self.has_ended = true;
         let trace: Trace = std::mem::take(self.cx.trace.get_mut());
         self.cx.core.finish(self.cx.key(), ending, trace, had_effect)
+    }
+
+    /// The key is not ours, so it is neither done nor stuck.
+    fn skip(mut self) {
+        let (key, mut flags) = (self.cx.key(), self.cx.core.flags.lock());
+        flags.stuck.remove(key);
+        flags.conflicts.remove(key);
+        drop(flags);
+        self.cx.core.state.lock().subscriptions.remove(key, &std::mem::take(&mut self.cx.trace.lock().topics));
+        self.end(Ending::Done { again: None }, false);
     }
 
     fn succeeded(&self, again: Option<Duration>) -> Ending {

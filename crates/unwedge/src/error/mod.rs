@@ -4,7 +4,7 @@ mod render;
 
 use std::{borrow::Cow, error::Error as StdError, fmt, panic::Location, time::Duration};
 
-pub(crate) use render::{chain, without_values};
+pub(crate) use render::{chain, clipped, without_values};
 
 use crate::status::State;
 
@@ -26,7 +26,15 @@ pub(crate) mod reason {
     pub const HOT_LOOP: &str = "HotLoop";
     pub const FAILED: &str = "Failed";
     pub const NOT_SYNCED: &str = "NotSynced";
+    pub const NOT_WATCHED: &str = "NotWatched";
     pub const NOT_OURS: &str = "NotOurs";
+    pub const CHILD_DELETING: &str = "ChildDeleting";
+    pub const NOT_READY: &str = "NotReady";
+    pub const FINALIZING: &str = "Finalizing";
+    pub const DELETION_OVERDUE: &str = "DeletionOverdue";
+
+    /// These are the server's own state, and say nothing about an object.
+    pub const OF_THE_SERVER: [&str; 3] = [UNREACHABLE, UNAUTHORIZED, THROTTLED];
 }
 
 /// A place in the source.
@@ -92,6 +100,8 @@ pub(crate) enum Retry {
     Conflict,
     /// Only a change that the pass has subscribed to can help.
     OnChange,
+    /// The same, or this much time.
+    OnChangeOr(Duration),
 }
 
 impl Error {
@@ -139,6 +149,11 @@ impl Error {
 
     pub(crate) fn at(mut self, origin: Origin) -> Self {
         self.0.origin = Some(origin);
+        self
+    }
+
+    pub(crate) fn or_at(mut self, origin: Origin) -> Self {
+        self.0.origin.get_or_insert(origin);
         self
     }
 

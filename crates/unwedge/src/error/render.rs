@@ -6,6 +6,7 @@ type Source<'a> = &'a (dyn StdError + 'static);
 
 /// Deeper chains are cut, so that one that loops still ends.
 const MAX_DEPTH: usize = 32;
+const MAX_TEXT_BYTES: usize = 2048;
 
 pub(super) fn sources(error: Source<'_>) -> impl Iterator<Item = Source<'_>> {
     iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
@@ -70,6 +71,16 @@ pub(crate) fn without_values(message: &str) -> String {
         (Some((start, what)), Some(end)) if start < end => format!("{}{what}{}", &message[..start], &message[end..]),
         _ => message.to_owned(),
     }
+}
+
+/// Cuts a message to a length that logs, conditions and events can all carry.
+pub(crate) fn clipped(mut text: String) -> String {
+    if text.len() > MAX_TEXT_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+        text.push_str(" [cut]");
+        text.shrink_to_fit();
+    }
+    text
 }
 
 #[cfg(test)]

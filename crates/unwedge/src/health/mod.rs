@@ -1,5 +1,6 @@
 //! Problems, the supervisor, and the pace of retries.
 
+mod budget;
 mod log;
 mod metrics;
 mod pacing;
@@ -9,9 +10,10 @@ mod supervisor;
 
 use std::{sync::Arc, time::Instant};
 
+pub(crate) use budget::Budget;
 pub(crate) use metrics::{ControllerMetrics, Metrics};
 pub(crate) use pacing::Pacing;
-pub(crate) use panics::{catch, catch_async};
+pub(crate) use panics::{catch, catch_async, within_deadline};
 use parking_lot::Mutex;
 pub(crate) use record::{CauseId, Now};
 use record::{Cleared, Record, Text, Ticket};

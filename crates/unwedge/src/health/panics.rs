@@ -7,6 +7,7 @@ use std::{
     pin::pin,
     sync::Once,
     task::Poll,
+    time::Duration,
 };
 
 use crate::error::{Error, Origin, Result, reason};
@@ -46,4 +47,15 @@ pub(crate) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 pub(crate) async fn catch_async<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut work = pin!(work);
     poll_fn(|cx| catch(|| Ok(work.as_mut().poll(cx))).unwrap_or_else(|panic| Poll::Ready(Err(panic)))).await
+}
+
+/// Runs an author's future: a panic, or the deadline, becomes its error.
+pub(crate) async fn within_deadline<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let timed_out = |_| {
+        let error =
+            Error::internal(format!("it was cancelled at its deadline of {deadline:?}")).reason(reason::TIMED_OUT);
+        error.fix("find what it waits for; if it needs longer, raise Setup::deadline")
+    };
+    // The timeout is inside, since dropping the future may panic too.
+    catch_async(async { tokio::time::timeout(deadline, work).await.map_err(timed_out)? }).await
 }

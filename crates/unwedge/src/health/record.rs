@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    error::{Error, Origin},
+    error::{Error, Origin, clipped},
     key::Key,
     status::{Cause, Healed, Problem, State, SubjectKind},
 };
@@ -21,7 +21,6 @@ const EXAMPLES: usize = 20;
 const HEALED_KEPT: usize = 20;
 /// Past this many subjects, a cause keeps only their names and times.
 const TEXTS_PER_CAUSE: usize = 500;
-const MAX_TEXT_BYTES: usize = 2048;
 
 /// What problems must share to be one cause. All of it comes from the program, none from the cluster, which bounds
 /// the number of causes and of metric labels.
@@ -44,15 +43,6 @@ impl Text {
     pub fn of(error: &Error) -> Self {
         Self { message: clipped(error.to_string()), fix: error.0.fix.clone().map(clipped) }
     }
-}
-
-fn clipped(mut text: String) -> String {
-    if text.len() > MAX_TEXT_BYTES {
-        text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
-        text.push_str(" [cut]");
-        text.shrink_to_fit();
-    }
-    text
 }
 
 /// Both clocks, read together: decisions use the steady one, and people are shown the other.

@@ -121,7 +121,7 @@ impl Reconciler for Parent {
     async fn reconcile(&self, widget: &Widget, cx: &Context) -> Result<Outcome> {
         self.tally.read(widget);
         self.children.apply(cx, widget.child()).await?;
-        self.status.write(cx, widget.settled_status()).await?;
+        self.status.set(cx, widget.settled_status());
         Ok(Outcome::Done)
     }
 }

@@ -34,7 +34,7 @@ proptest! {
                 }
                 choice => {
                     if choice < 5 {
-                        store.note_write(entry.clone(), Some((0, key.clone())), Instant::now());
+                        store.note_write(entry.clone(), true, Some((0, key.clone())), Instant::now());
                         ours.insert(key.clone(), version);
                     }
                     server.insert(key, entry.clone());
@@ -52,12 +52,12 @@ proptest! {
 
             for (key, written) in ours.iter().filter(|(key, _)| server.contains_key(key)) {
                 let seen = store.get(key).map(|entry| entry.version().parse::<u32>().unwrap());
-                let was_deleted_since = seen.is_none() && !lag.is_empty() && store.position.parse::<u32>().unwrap() > *written;
+                let was_deleted_since = seen.is_none() && !lag.is_empty() && lag[0].0.version().parse::<u32>().unwrap() > *written;
                 prop_assert!(seen >= Some(*written) || was_deleted_since);
             }
             if lag.is_empty() {
                 prop_assert_eq!(names(store.select(Term::ANY, None)), names(server.values().cloned()));
-                prop_assert!(store.written.is_empty());
+                prop_assert!(store.overlay.is_empty());
             }
             for namespace in [None, Some("a"), Some("ab")].into_iter().filter(|_| version >= 20) {
                 let mut scanned = store.select(Term::ANY, None);
@@ -80,10 +80,32 @@ fn a_list_after_a_restore_undoes_later_history_and_our_pending_writes() {
         "9",
         Instant::now(),
     );
-    store.note_write(object("pending", "12", ""), None, Instant::now());
+    store.note_write(object("pending", "12", ""), true, None, Instant::now());
 
     let changes = store.replace(vec![object("edited", "5", "after"), object("same", "3", "")], "5", Instant::now());
     let changed: Vec<_> = changes.iter().map(|change| (change.key().name(), change.new.is_some())).collect();
     assert_eq!(changed, [("undone", false), ("edited", true)]);
     assert_eq!(names(store.select(Term::ANY, None)), ["edited@5", "same@3"]);
+}
+
+#[test]
+fn our_deletion_hides_an_object_until_the_watch_agrees_and_never_hides_its_successor() {
+    let (packer, mut store, key) = (packer(), Store::default(), Key::from("x"));
+    let object = |uid, version| {
+        Arc::new(pack(&packer, &json!({"metadata": {"name": "x", "uid": uid, "resourceVersion": version}})))
+    };
+    store.replace(Vec::new(), "1", Instant::now());
+    store.note_write(object("first", "2"), true, None, Instant::now());
+    store.note_deletion(&object("first", "2"), Some((7, key.clone())), Instant::now());
+    assert!(store.get(&key).is_none() && store.select(Term::ANY, None).is_empty());
+    store.put(object("first", "2"));
+    store.advance("2");
+    assert!(store.get(&key).is_none() && store.select(Term::ANY, None).is_empty());
+
+    store.note_write(object("second", "4"), true, None, Instant::now());
+    assert_eq!(names(store.select(Term::ANY, None)), ["x@4"]);
+    assert_eq!(store.remove(&key, "3").unwrap().echo_of, Some((7, key.clone())));
+    assert_eq!(names(store.get(&key).cloned()), ["x@4"]);
+    store.put(object("second", "4"));
+    assert!(store.overlay.is_empty());
 }

@@ -1,146 +1,119 @@
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
-use k8s_openapi::ByteString;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::{
-    Reader,
-    applied::drop_nulls,
-    apply::{APPLIED_HASH, Apply, Live},
-};
+use super::Reader;
 use crate::{
-    cache::{Cached, Entry, Feed},
-    client::{ApiType, Client},
-    controller::Context,
-    error::{Error, Origin, Result, Retry, reason},
+    cache::{Cached, Entry},
+    controller::{Context, reconciling::Brood},
+    error::{Origin, Result},
     key::Key,
 };
 
-/// All that an author may say in a child's metadata, its name and namespace aside. The rest is the server's.
-const METADATA: [&str; 4] = ["labels", "annotations", "finalizers", "ownerReferences"];
-
 /// The objects that a reconciler makes for its own object. From [`Setup::owns`](crate::Setup::owns).
 ///
-/// It is a [`Reader`] too. The [crate's front page](crate) has an example.
+/// **A pass that ends as done prunes the children that it did not touch** with `apply`, `get` or `list`. One that
+/// waits or fails prunes nothing, nor does one that went on after a read or an apply had failed. Only what this controller applied for this very object is ever deleted.
+///
+/// Order between children is the order of the code:
+///
+/// ```
+/// # use k8s_openapi::api::{apps::v1::{Deployment, StatefulSet}, core::v1::Secret};
+/// # use kube::core::DynamicObject;
+/// # use unwedge::{Children, Context, Result};
+/// # struct App { secrets: Children<Secret>, databases: Children<StatefulSet>, servers: Children<Deployment>, monitors: Children<DynamicObject> }
+/// # impl App { async fn example(&self, cx: &Context, new_password: fn() -> Secret, database: StatefulSet, server: Deployment, monitor: DynamicObject) -> Result<()> {
+/// if self.secrets.get(cx, "password")?.is_none() {
+///     self.secrets.apply(cx, new_password()).await?;
+/// }
+/// // Until the database is ready, the pass ends here, and waits.
+/// self.databases.apply(cx, database).await?.ready()?;
+/// self.servers.apply(cx, server).await?;
+/// if self.monitors.is_served(cx)? {
+///     self.monitors.apply(cx, monitor).await?;
+/// }
+/// # Ok(()) } }
+/// ```
 pub struct Children<T> {
     reader: Reader<T>,
-    client: Client,
+    brood: Brood,
 }
 
 impl<T> Children<T> {
-    pub(in crate::controller) fn new(reader: Reader<T>, client: Client) -> Self {
-        Self { reader, client }
+    pub(in crate::controller) fn new(brood: Brood) -> Self {
+        Self { reader: Reader::new(brood.feed.clone()), brood }
+    }
+
+    /// When a change cannot be made in place, as to an immutable field, deletes the child and makes it anew. That loses
+    /// what it holds. A change that would be refused for a new object too deletes nothing.
+    #[must_use]
+    pub fn replace_if_immutable(mut self) -> Self {
+        self.brood.may_replace = true;
+        self
+    }
+
+    /// All the children of this type that the pass's object has, in order of key. They are all kept.
+    #[track_caller]
+    pub fn list(&self, cx: &Context) -> Result<Vec<Cached<T>>> {
+        let origin = Origin::caller();
+        let found = self.brood.all(cx).map_err(|error| error.at(origin))?;
+        Ok(found.into_iter().map(|entry| keep(cx, entry)).collect())
+    }
+
+    /// Deletes a child now, unless it has changed since it was read. An object that is not ours is an error.
+    #[track_caller]
+    pub fn delete<'a>(
+        &'a self,
+        cx: &'a Context,
+        child: &Cached<T>,
+    ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
+        let (brood, entry, origin) = (&self.brood, child.entry.clone(), Origin::caller());
+        async move { brood.delete(cx, &entry).await.map_err(|error| error.at(origin)) }
+    }
+
+    /// See [`Reader::is_served`].
+    #[track_caller]
+    pub fn is_served(&self, cx: &Context) -> Result<bool> {
+        self.reader.is_served(cx)
     }
 }
 
-impl<T> Deref for Children<T> {
-    type Target = Reader<T>;
-
-    fn deref(&self) -> &Reader<T> {
-        &self.reader
+impl<T: DeserializeOwned + Send + Sync + 'static> Children<T> {
+    /// The child of this name, which is kept. An object that is not a child of the pass's object is `None`.
+    #[track_caller]
+    pub fn get(&self, cx: &Context, key: impl Into<Key>) -> Result<Option<Arc<T>>> {
+        let origin = Origin::caller();
+        match self.brood.get(cx, &key.into()).map_err(|error| error.at(origin))? {
+            Some(entry) => keep(cx, entry).decode().map(Some),
+            None => Ok(None),
+        }
     }
 }
 
 impl<T: Serialize> Children<T> {
     /// Makes `child` so by server-side apply, unless it already is, and returns the live object.
     ///
-    /// Give all the fields that you want each time: one that is left out is removed. The child needs a name, goes in
-    /// its owner's namespace, and is deleted with its owner. If someone changes or deletes it, the pass runs again.
-    /// An object of that name that is not ours is left alone, and the pass waits with the reason `NotOurs`.
+    /// Give all the fields that you want each time: one that is left out is removed. The child goes in its owner's
+    /// namespace unless it names one, and is deleted with its owner. With a `generateName` and no name, each call makes a
+    /// new one. If someone changes or deletes it, the pass runs again. An object of that name that is not ours is left
+    /// alone, and the pass waits with the reason `NotOurs`.
     #[track_caller]
     pub fn apply<'a>(
         &'a self,
         cx: &'a Context,
         child: T,
     ) -> impl Future<Output = Result<Cached<T>>> + Send + use<'a, T> {
-        let (child, origin, feed, client) =
-            (serde_json::to_value(child), Origin::caller(), &self.reader.feed, &self.client);
-        async move { apply(client, feed, cx, child).await.map(Cached::new).map_err(|error| error.at(origin)) }
-    }
-}
-
-async fn apply(
-    client: &Client,
-    feed: &Arc<Feed>,
-    cx: &Context,
-    child: serde_json::Result<Value>,
-) -> Result<Arc<Entry>> {
-    let (child, (owner, _)) = (child.map_err(Error::internal)?, cx.subject()?);
-    let metadata = &child["metadata"];
-    let mistake = |what: &str| Error::internal(format!("a child in {} {what}", feed.spec.resource)).permanent();
-    let name =
-        metadata["name"].as_str().filter(|name| !name.is_empty()).ok_or_else(|| mistake("has no metadata.name"))?;
-    let key = Key::namespaced(metadata["namespace"].as_str().or(owner.key.namespace()).unwrap_or_default(), name);
-    if !feed.spec.admits_labels(|label| metadata["labels"][label].as_str()) {
-        return Err(mistake("lacks the labels that its Watch selects"));
-    }
-    let existing = cx.get(feed, &key)?;
-    let shard = feed.shard(key.namespace())?;
-    let api_type = &shard.api_type()?;
-    if owner.key.namespace().is_some() && (!api_type.namespaced || key.namespace() != owner.key.namespace()) {
-        return Err(mistake("is outside its owner's namespace, where Kubernetes allows no owner reference"));
-    }
-
-    let write = async {
-        let live = existing.map(|entry| Live::read(cx, entry, None)).transpose()?;
-        live.iter().try_for_each(|live| check_is_ours(live, &owner))?;
-        // No object has version 1, and the server ignores it on a create. So this creates, and never takes over.
-        let precondition = live.as_ref().map_or(("resourceVersion", "1"), |live| ("uid", live.entry.uid()));
-        let wanted = wanted(child, api_type, &owner);
-        Apply { client, shard, api_type, key: &key, subresource: None, wanted, precondition }
-            .run(cx, live.as_ref())
-            .await
-    };
-    write.await.map_err(|error| error.within(format!("cannot apply {} {key}", api_type.kind)))
-}
-
-fn check_is_ours(live: &Live, owner: &Entry) -> Result<()> {
-    let mut owners = live.object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    let error = match owners.find(|reference| reference["controller"] == true) {
-        _ if live.entry.is_deleting => Error::internal("it is being deleted").reason("ChildDeleting"),
-        Some(controller) if controller["uid"] == owner.uid() => return Ok(()),
-        other => {
-            let text = |field: &str| other.and_then(|controller| controller[field].as_str()).unwrap_or_default();
-            let whose =
-                other.map_or("nobody".into(), |_| format!("{} {} (UID {})", text("kind"), text("name"), text("uid")));
-            Error::internal(format!("it exists already, and belongs to {whose}"))
-                .reason(reason::NOT_OURS)
-                .fix("delete that object, or give the owner another name")
+        let (brood, child, origin) = (&self.brood, serde_json::to_value(child), Origin::caller());
+        async move {
+            cx.intent.lock().loose_ends += 1;
+            let applied = brood.apply(cx, child).await.map_err(|error| error.at(origin))?;
+            cx.intent.lock().loose_ends -= 1;
+            Ok(keep(cx, applied))
         }
-    };
-    Err(error.waiting().retry(Retry::OnChange))
+    }
 }
 
-/// The fields to apply.
-fn wanted(mut child: Value, api_type: &ApiType, owner: &Entry) -> Value {
-    drop_nulls(&mut child);
-    child
-        .as_object_mut()
-        .into_iter()
-        .for_each(|members| members.retain(|name, _| !["apiVersion", "kind", "status"].contains(&&**name)));
-    let metadata = &mut child["metadata"];
-    metadata.as_object_mut().into_iter().for_each(|members| members.retain(|name, _| METADATA.contains(&&**name)));
-    // A child may be a copy of another.
-    metadata.get_mut("annotations").and_then(Value::as_object_mut).map(|annotations| annotations.remove(APPLIED_HASH));
-
-    let ApiType { api_version, kind, .. } = owner.api_type();
-    let mut owners = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
-    owners.retain(|reference| reference["uid"] != owner.uid());
-    owners.push(json!({"apiVersion": api_version, "kind": kind, "name": owner.key.name(), "uid": owner.uid(), "controller": true}));
-    metadata["ownerReferences"] = owners.into();
-
-    if api_type.is_secret() {
-        // A hash would let a weak value be guessed. Values are compared instead, and only `data` is ever read back.
-        let plain = child.as_object_mut().and_then(|members| members.remove("stringData")).unwrap_or_default();
-        for (name, text) in plain.as_object().into_iter().flatten() {
-            child["data"][name] = json!(ByteString(text.as_str().unwrap_or_default().into()));
-        }
-    } else {
-        child.sort_all_objects();
-        let hash = digest(&SHA256, child.to_string().as_bytes());
-        child["metadata"]["annotations"][APPLIED_HASH] = json!(ByteString(hash.as_ref()[..18].into()));
-    }
-    child
+fn keep<T>(cx: &Context, entry: Arc<Entry>) -> Cached<T> {
+    cx.intent.lock().kept.insert(entry.uid().into());
+    Cached::new(entry)
 }

@@ -29,7 +29,15 @@ impl Trigger {
     /// does nothing.
     pub fn enqueue(&self, key: impl Into<Key>) {
         note_effect();
-        Core::enqueue(&self.0, &key.into());
+        if let Some(core) = self.0.upgrade() {
+            core.enqueue(&key.into());
+        }
+    }
+
+    /// Makes due every object that the controller follows, and every key whose last pass read anything. Changes overtake these.
+    pub fn enqueue_all(&self) {
+        note_effect();
+        self.0.upgrade().iter().for_each(|core| core.enqueue_all());
     }
 }
 

@@ -1,13 +1,14 @@
 //! What a pass reads and writes with.
 
-mod applied;
-mod apply;
 mod children;
 mod controllers;
+mod polled;
 mod reader;
 mod status;
 
 pub use children::Children;
 pub use controllers::{Controllers, Trigger};
+pub use polled::{PolledAll, PolledEach};
 pub use reader::{Index, Reader};
-pub use status::StatusWriter;
+pub(super) use status::Mark;
+pub use status::{Conditions, StatusWriter};

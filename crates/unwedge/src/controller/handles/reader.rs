@@ -3,7 +3,7 @@ use std::{marker::PhantomData, sync::Arc};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    cache::{Cached, Feed, Indexer, Query},
+    cache::{Cached, Feed, Indexer, Lookup, Query},
     controller::Context,
     error::{Origin, Result},
     key::Key,
@@ -36,27 +36,44 @@ impl<T> Reader<T> {
         Self { feed, _type: PhantomData }
     }
 
+    /// One object, not yet decoded. A plain name is looked for in the namespace of the pass's key, if the type has
+    /// namespaces.
+    #[track_caller]
+    pub fn find(&self, cx: &Context, key: impl Into<Key>) -> Result<Option<Cached<T>>> {
+        let origin = Origin::caller();
+        Ok(cx.get(&self.feed, &key.into()).map_err(|error| error.at(origin))?.map(Cached::new))
+    }
+
     /// The objects that match, in order of namespace and name, and not yet decoded.
     #[track_caller]
     pub fn list(&self, cx: &Context, query: Query) -> Result<Vec<Cached<T>>> {
-        self.select(cx, &query, None)
+        self.select(cx, &query, Lookup::Labels)
+    }
+
+    /// Whether the cluster has this type, for a watch that is [optional](crate::Watch::optional). The pass runs again
+    /// when that changes. While the watch has any other trouble it is unknown, and the pass waits.
+    #[track_caller]
+    pub fn is_served(&self, cx: &Context) -> Result<bool> {
+        let origin = Origin::caller();
+        cx.is_served(&self.feed).map_err(|error| error.at(origin))
     }
 
     #[track_caller]
-    fn select(&self, cx: &Context, query: &Query, indexed: Option<(&Indexer, &str)>) -> Result<Vec<Cached<T>>> {
+    fn select(&self, cx: &Context, query: &Query, lookup: Lookup<'_>) -> Result<Vec<Cached<T>>> {
         let origin = Origin::caller();
-        let found = cx.select(&self.feed, query, indexed).map_err(|error| error.at(origin))?;
+        let found = cx.select(&self.feed, query, lookup).map_err(|error| error.at(origin))?;
         Ok(found.into_iter().map(Cached::new).collect())
     }
 }
 
 impl<T: DeserializeOwned + Send + Sync + 'static> Reader<T> {
-    /// One object. A plain name is looked for in the namespace of the pass's key, if the type has namespaces.
+    /// [Finds](Self::find) one object, and decodes it.
     #[track_caller]
     pub fn get(&self, cx: &Context, key: impl Into<Key>) -> Result<Option<Arc<T>>> {
-        let origin = Origin::caller();
-        let found = cx.get(&self.feed, &key.into());
-        found.and_then(|entry| entry.map(|entry| entry.decode_shared()).transpose()).map_err(|error| error.at(origin))
+        match self.find(cx, key)? {
+            Some(found) => cx.noting_failure(found.decode()).map(Some),
+            None => Ok(None),
+        }
     }
 }
 
@@ -94,7 +111,7 @@ impl<T> Index<T> {
     /// The objects that have `value` and match `query`. It subscribes, like [`Reader::list`].
     #[track_caller]
     pub fn list(&self, cx: &Context, value: &str, query: Query) -> Result<Vec<Cached<T>>> {
-        self.reader.select(cx, &query, Some((&self.indexer, value)))
+        self.reader.select(cx, &query, Lookup::Index(&self.indexer, value))
     }
 }
 

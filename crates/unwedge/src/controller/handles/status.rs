@@ -2,74 +2,68 @@ use std::marker::PhantomData;
 
 use kube::core::object::HasStatus;
 use serde::Serialize;
-use serde_json::json;
 
-use super::{
-    applied::drop_nulls,
-    apply::{Apply, Live},
-};
-use crate::{
-    client::Client,
-    controller::Context,
-    error::{Error, Origin, Result},
-};
+use crate::{controller::Context, error::Origin};
 
-/// Writes the status of a reconciler's own object. From [`Setup::status`](crate::Setup::status).
+/// Sets the status of a reconciler's own object. From [`Setup::status`](crate::Setup::status).
 ///
 /// ```
-/// # use unwedge::{Context, Result, StatusWriter};
+/// # use unwedge::{Context, StatusWriter};
 /// # #[derive(kube::CustomResource, Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 /// # #[kube(group = "example.com", version = "v1", kind = "Pool", status = "PoolStatus")]
 /// # struct PoolSpec {}
-/// # #[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+/// # #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 /// # struct PoolStatus { ready: i32 }
-/// # async fn example(status: &StatusWriter<Pool>, cx: &Context) -> Result<()> {
-/// status.write(cx, PoolStatus { ready: 3 }).await?;
-/// # Ok(()) }
+/// # fn example(status: &StatusWriter<Pool>, cx: &Context) {
+/// status.set(cx, PoolStatus { ready: 3 });
+/// # }
 /// ```
-pub struct StatusWriter<T> {
-    client: Client,
-    _type: PhantomData<fn() -> T>,
-}
-
-impl<T> StatusWriter<T> {
-    pub(in crate::controller) fn new(client: Client) -> Self {
-        Self { client, _type: PhantomData }
-    }
-}
+pub struct StatusWriter<T>(pub(in crate::controller) PhantomData<fn() -> T>);
 
 impl<T: HasStatus<Status: Serialize>> StatusWriter<T> {
-    /// Applies the status, unless it is already so. A field that was written before and is now `None` is removed.
+    /// The last status that a pass sets is written when the pass ends, however it ends, and only if it differs.
     ///
-    /// It lands only on the version that this pass was given. If the object has changed since, the error makes the
-    /// pass run again, quietly. The write does not wake the pass.
-    #[track_caller]
-    pub fn write<'a>(
-        &'a self,
-        cx: &'a Context,
-        status: T::Status,
-    ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
-        write(&self.client, cx, serde_json::to_value(status), Origin::caller())
+    /// A field that was set before and is now `None` is removed. A pass that sets no status leaves it as it is.
+    pub fn set(&self, cx: &Context, status: T::Status) {
+        cx.intent.lock().status = Some(serde_json::to_value(status));
     }
 }
 
-async fn write(
-    client: &Client,
-    cx: &Context,
-    status: serde_json::Result<serde_json::Value>,
-    origin: Origin,
-) -> Result<()> {
-    let write = async {
-        let mut wanted = json!({ "status": status.map_err(Error::internal)? });
-        drop_nulls(&mut wanted);
-        let (entry, shard) = cx.subject()?;
-        let live = Live::read(cx, entry, Some("status"))?;
-        let (api_type, key) = (live.entry.api_type(), &live.entry.key);
-        // The status endpoint ignores a UID, and the version guards against a successor of the same name as well.
-        let precondition = ("resourceVersion", live.entry.version());
-        Apply { client, shard: &shard, api_type, key, subresource: Some("status"), wanted, precondition }
-            .run(cx, Some(&live))
-            .await
-    };
-    write.await.map(drop).map_err(|error| error.within("cannot write the status").at(origin))
+/// Conditions beside `Ready`, which the framework keeps. From [`Setup::conditions`](crate::Setup::conditions).
+///
+/// ```
+/// # use unwedge::{Context, Setup};
+/// # fn example(c: &mut Setup, cx: &Context, is_replicated: bool) {
+/// let conditions = c.conditions(&["Provisioned", "Replicated"]);
+/// // In a pass:
+/// conditions.mark_true(cx, "Provisioned");
+/// match is_replicated {
+///     true => conditions.mark_true(cx, "Replicated"),
+///     false => conditions.mark_false(cx, "Replicated", "Copying", "2 of 3 copies are made"),
+/// }
+/// # }
+/// ```
+pub struct Conditions(pub(in crate::controller) ());
+
+/// A condition as one pass saw it.
+pub(in crate::controller) struct Mark {
+    pub name: &'static str,
+    /// The reason and the message, if it is false.
+    pub failure: Option<(&'static str, String)>,
+    pub origin: Origin,
+}
+
+impl Conditions {
+    /// Says that a condition holds. One that is not a dependent is for information, and does not affect `Ready`.
+    #[track_caller]
+    pub fn mark_true(&self, cx: &Context, condition: &'static str) {
+        cx.intent.lock().marks.push(Mark { name: condition, failure: None, origin: Origin::caller() });
+    }
+
+    /// Says that it does not, and why. If it is a dependent, a pass that ends as done waits for this reason instead.
+    #[track_caller]
+    pub fn mark_false(&self, cx: &Context, condition: &'static str, reason: &'static str, message: impl Into<String>) {
+        let failure = Some((reason, message.into()));
+        cx.intent.lock().marks.push(Mark { name: condition, failure, origin: Origin::caller() });
+    }
 }

@@ -15,8 +15,9 @@ use retries::Retries;
 
 use crate::{
     error::Retry,
-    health::{CauseId, Pacing},
+    health::{Budget, CauseId, Pacing},
     key::Key,
+    status::State,
 };
 
 /// `Instant` overflows on a long enough `Duration`, and nobody waits for this one.
@@ -45,6 +46,8 @@ pub(crate) struct Schedule {
     heat: Heat,
     pacing: Pacing,
     max_retries: usize,
+    pub rate_limit: Option<Budget>,
+    limited_until: Option<Instant>,
     /// How many keys have been taken in, for the caller to count and reset.
     pub added: u64,
 }
@@ -72,11 +75,17 @@ impl Schedule {
     }
 
     pub fn can_start(&self) -> bool {
-        self.queue.next_lane(self.max_retries).is_some()
+        self.limited_until.is_none() && self.queue.next_lane(self.max_retries).is_some()
     }
 
     /// The next key to run, and since when it has been due.
-    pub fn start(&mut self) -> Option<(Key, Instant)> {
+    pub fn start(&mut self, now: Instant) -> Option<(Key, Instant)> {
+        if self.can_start() {
+            self.limited_until = self.rate_limit.as_mut().and_then(|budget| budget.take(now).err());
+        }
+        if self.limited_until.is_some() {
+            return None;
+        }
         let (key, _, since) = self.queue.start(self.max_retries)?;
         self.retries.started(&key);
         Some((key, since))
@@ -87,10 +96,11 @@ impl Schedule {
         let (lane, woken) = self.queue.finish(key)?;
         // Retries are paced already. A key that changes as fast as it fails is not.
         let is_active = match &ending {
-            Ending::Done { again } => had_effect || again.is_some(),
+            Ending::Done { again } => had_effect || (again.is_some() && lane == Lane::Backlog),
             Ending::Stuck { cause, retry } => {
                 lane != Lane::Retry
-                    && (had_effect || (cause.state != crate::status::State::Waiting && *retry != Retry::OnChange))
+                    && (had_effect
+                        || (cause.state != State::Waiting && !matches!(retry, Retry::OnChange | Retry::OnChangeOr(_))))
             }
             Ending::Repeat(_) => had_effect,
         };
@@ -101,9 +111,9 @@ impl Schedule {
                 self.retries.leave(key, true, &mut self.pacing, now);
                 again.map(|pause| (Lane::Backlog, pause))
             }
-            Ending::Stuck { retry: Retry::OnChange, .. } => {
+            Ending::Stuck { retry: retry @ (Retry::OnChange | Retry::OnChangeOr(_)), .. } => {
                 self.retries.leave(key, true, &mut self.pacing, now);
-                None
+                if let Retry::OnChangeOr(pause) = retry { Some((Lane::Backlog, pause)) } else { None }
             }
             Ending::Stuck { cause, retry } => {
                 Some((Lane::Retry, self.retries.failed(key, cause, retry, &mut self.pacing, now)))
@@ -122,6 +132,7 @@ impl Schedule {
 
     /// Makes due all whose time has come. Returns the keys that are hot no more.
     pub fn tick(&mut self, now: Instant) -> Vec<Key> {
+        self.limited_until.take_if(|until| *until <= now);
         while let Some((key, lane)) = self.queue.pop_timer(now) {
             self.wake(&key, lane, now);
         }
@@ -132,7 +143,10 @@ impl Schedule {
 
     /// When `tick` next has something to do.
     pub fn next_tick(&self) -> Option<Instant> {
-        [self.queue.next_timer(), self.retries.next_probe(), self.heat.next_sweep()].into_iter().flatten().min()
+        [self.queue.next_timer(), self.retries.next_probe(), self.heat.next_sweep(), self.limited_until]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn next_try(&self, key: &Key) -> Option<Instant> {

@@ -102,8 +102,8 @@ impl Retries {
         if let Probe::At(at) = &mut group.probe {
             *at = (*at).max(now + asked);
         }
-        // These are the server's own state, so one probe speaks for all. Other causes are only alike.
-        let is_certain = [reason::UNREACHABLE, reason::UNAUTHORIZED, reason::THROTTLED].contains(&cause.reason);
+        // For these, one probe speaks for all. Other causes are only alike.
+        let is_certain = reason::OF_THE_SERVER.contains(&cause.reason);
         pacing.backoff(if is_certain { u32::MAX } else { attempts }).max(asked)
     }
 

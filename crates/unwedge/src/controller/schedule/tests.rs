@@ -40,7 +40,8 @@ impl Simulation {
         let end = self.age + Duration::from_secs(seconds);
         while self.age < end {
             self.cooled.extend(self.schedule.tick(self.start + self.age).iter().map(|_| self.age));
-            let running: Vec<_> = (0..4).map_while(|_| self.schedule.start()).map(|(key, _)| key).collect();
+            let running: Vec<_> =
+                (0..4).map_while(|_| self.schedule.start(self.start + self.age)).map(|(key, _)| key).collect();
             self.passes.extend(running.iter().map(|key| (self.age, key.clone())));
             self.age = match running.is_empty() {
                 true => self.schedule.next_tick().map_or(end, |at| end.min(at - self.start)),
@@ -80,7 +81,7 @@ proptest! {
                     owed.insert(chosen);
                 }
                 2 if !is_winding_down => schedule.forget(&chosen, now),
-                3..=5 => if let Some((started, _)) = schedule.start() {
+                3..=5 => if let Some((started, _)) = schedule.start(now) {
                     owed.remove(&started);
                     prop_assert!(running.insert(started));
                 },
@@ -107,7 +108,8 @@ proptest! {
         let mut simulation = Simulation::new(seed, 200);
         simulation.run(180, |_| (stuck(reason, Retry::Paced), false));
         // Doubling from 5 ms for each key makes 16 passes a key in that time.
-        prop_assert!(simulation.passes.len() < 200 * if reason == "Failed" { 6 } else { 2 });
+        let most_each = if reason == "Failed" { 6 } else { 2 };
+        prop_assert!(simulation.passes.len() < 200 * most_each);
         simulation.run(9, |_| (DONE, false));
         prop_assert_eq!(simulation.keys_since(180).into_iter().collect::<BTreeSet<_>>().len(), 200);
         prop_assert_eq!((simulation.schedule.due().0, simulation.schedule.next_tick()), (0, None));
@@ -150,7 +152,7 @@ fn a_change_overtakes_the_backlog_and_neither_starves() {
     for number in 0..500 {
         schedule.wake(&key(10_000 + 2 * number), Lane::Change, start);
         schedule.wake(&key(10_001 + 2 * number), Lane::Change, start);
-        let (started, _) = schedule.start().unwrap();
+        let (started, _) = schedule.start(start).unwrap();
         assert!(number > 0 || started == key(10_000));
         *served.entry(started.name().len() == 5).or_default() += 1;
         schedule.finish(&started, DONE, false, start);
@@ -175,7 +177,7 @@ fn a_busy_key_that_writes_nothing_is_not_a_loop() {
     for step in 0..1000 {
         let now = start + PASS * step;
         schedule.wake(&key(0), Lane::Change, now);
-        assert!(schedule.start().is_some());
+        assert!(schedule.start(now).is_some());
         assert!(schedule.finish(&key(0), DONE, false, now).is_none());
     }
 }
@@ -185,7 +187,17 @@ fn retries_leave_half_of_the_workers_free() {
     let mut simulation = Simulation::new(1, 8);
     simulation.run(1, |_| (Ending::Repeat(Duration::from_secs(2)), false));
     simulation.schedule.tick(simulation.start + Duration::from_secs(3));
-    assert_eq!(std::iter::from_fn(|| simulation.schedule.start()).count(), 2);
+    assert_eq!(std::iter::from_fn(|| simulation.schedule.start(simulation.start)).count(), 2);
     simulation.schedule.wake(&key(100), Lane::Backlog, simulation.start);
-    assert_eq!(simulation.schedule.start().map(|(key, _)| key), Some(key(100)));
+    assert_eq!(simulation.schedule.start(simulation.start).map(|(key, _)| key), Some(key(100)));
+}
+
+#[test]
+fn a_rate_limit_delays_passes_and_drops_none() {
+    let mut simulation = Simulation::new(1, 100);
+    simulation.schedule.rate_limit = Some(Budget::new(Duration::from_millis(100), 10));
+    simulation.run(5, |_| (DONE, false));
+    assert_eq!(simulation.passes.len(), 10 + 49);
+    simulation.run(5, |_| (DONE, false));
+    assert_eq!((simulation.passes.len(), simulation.schedule.next_tick()), (100, None));
 }

@@ -66,5 +66,5 @@ fn a_hundred_thousand_subjects_keep_few_texts_and_show_fewer() {
 #[test]
 fn a_long_message_is_cut_between_characters() {
     let Text { message, .. } = Text::of(&Error::new(format!("x{}", "é".repeat(5000))));
-    assert!(message.len() < MAX_TEXT_BYTES + 10 && message.ends_with("é [cut]"));
+    assert!(message.len() < 2060 && message.ends_with("é [cut]"));
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::roles;
 use crate::{
-    controller::Install,
+    controller::{Install, declare_conditions},
     error::Result,
     operator::{
         Assembled,
@@ -22,7 +22,9 @@ pub(in crate::operator) fn manifests(
     let install = &operator.env.install;
     let mut objects = vec![namespace(install)];
     // Without the install's label, since all installs share them.
-    objects.extend(crds.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?);
+    for crd in crds {
+        objects.push(definition(operator, crd)?);
+    }
     objects.push(object(install, "v1", "ServiceAccount", Some(&install.namespace), &install.name, json!({})));
     objects.extend(roles::objects(operator));
     objects.push(deployment(install, image, replicas));
@@ -44,6 +46,15 @@ pub(super) fn object(
         body["metadata"]["namespace"] = json!(namespace);
     }
     body
+}
+
+fn definition(operator: &Assembled, crd: &CustomResourceDefinition) -> Result<Value> {
+    let mut definition = serde_json::to_value(crd)?;
+    let mut kept = operator.blueprints.iter().flat_map(|blueprint| &blueprint.conditions_of);
+    if kept.any(|api_type| Some(api_type.resource.to_string()) == crd.metadata.name) {
+        definition["spec"]["versions"].as_array_mut().into_iter().flatten().for_each(declare_conditions);
+    }
+    Ok(definition)
 }
 
 fn labels(install: &Install) -> Value {

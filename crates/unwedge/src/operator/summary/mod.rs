@@ -10,7 +10,7 @@ use std::{
 
 use cadence::{Cadence, Outage, SPACING};
 use departures::{Departures, SOONEST_LOOK, Sighting};
-use http::{Request, header};
+use http::{Method, Request};
 use k8s_openapi::{List, api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::json;
 use tokio::{
@@ -152,9 +152,7 @@ impl Publisher {
                 "leaseDurationSeconds": QUIET_AFTER.as_secs(),
             },
         });
-        let request = Request::patch(format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.path(&[&self.name])));
-        let request = request.header(header::CONTENT_TYPE, "application/apply-patch+yaml");
-        self.client.bytes(with_body(request, as_yaml(&lease))?).await.map(drop)
+        self.client.apply(&self.path(&[&self.name]), FIELD_MANAGER, &lease).await.map(drop)
     }
 
     async fn keep_sweeping(&self) -> Result<()> {
@@ -178,8 +176,9 @@ impl Publisher {
     async fn sweep(&self, departures: &mut Departures, may_delete: bool) -> Result<Duration, Fault> {
         let operator = &self.vitals.env.install.name;
         let query = format!("labelSelector={LABEL}%3D{operator}&limit={LEASES_PER_LOOK}");
-        let request = with_body(Request::get(format!("{}?{query}", self.path(&[]))), String::new())?;
-        let (head, body) = self.client.send(request.map(Into::into), Deadline::Call).await?.into_parts();
+        let request = Request::get(format!("{}?{query}", self.path(&[]))).body(kube::client::Body::empty());
+        let request = request.map_err(|error| Fault::malformed(&error))?;
+        let (head, body) = self.client.send(request, Deadline::Call).await?.into_parts();
         let list: List<Lease> =
             serde_json::from_slice(&body.bytes().await?).map_err(|error| Fault::malformed(&error))?;
 
@@ -204,8 +203,7 @@ impl Publisher {
 
     /// A Lease that is gone already, or has changed since it was judged, needs nothing more.
     async fn delete(&self, name: &str, preconditions: serde_json::Value) -> Result<(), Fault> {
-        let request = Request::delete(self.path(&[name])).header(header::CONTENT_TYPE, "application/json");
-        match self.client.bytes(with_body(request, json!({"preconditions": preconditions}).to_string())?).await {
+        match self.client.write(Method::DELETE, &self.path(&[name]), &json!({"preconditions": preconditions})).await {
             Err(fault) if !matches!(fault.code(), Some(404 | 409)) => Err(fault),
             _ => Ok(()),
         }
@@ -221,19 +219,6 @@ impl Publisher {
     }
 }
 
-/// The server reads an apply as YAML, which refuses or folds some characters that JSON lets stand. A key may hold them.
-fn as_yaml(object: &serde_json::Value) -> String {
-    let escaped = |character: char| match character {
-        '\u{7f}'..='\u{ffff}' => format!("\\u{:04x}", u32::from(character)),
-        plain => plain.into(),
-    };
-    object.to_string().chars().map(escaped).collect()
-}
-
-fn with_body(request: http::request::Builder, body: String) -> Result<Request<Vec<u8>>, Fault> {
-    request.body(body.into_bytes()).map_err(|error| Fault::malformed(&error))
-}
-
 /// Reports a fault that lasts, and waits until it is time to try again.
 async fn endure(fault: Fault, what: &str, outage: &mut Outage, flag: &mut Flag) {
     let (report, pause) = outage.failed(fault.retry_after(), Instant::now());
@@ -247,16 +232,4 @@ async fn endure(fault: Fault, what: &str, outage: &mut Outage, flag: &mut Flag) 
         tracing::debug!(error = %fault, "{what}, and trying again");
     }
     sleep(pause).await;
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn odd_characters_are_escaped_and_mean_the_same() {
-        let object = json!({"name": "a\u{7f}\u{85}\u{2028}\u{1f600}"});
-        assert_eq!(as_yaml(&object), "{\"name\":\"a\\u007f\\u0085\\u2028\u{1f600}\"}");
-        assert_eq!(serde_json::from_str::<serde_json::Value>(&as_yaml(&object)).unwrap(), object);
-    }
 }

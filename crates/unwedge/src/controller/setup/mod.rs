@@ -1,22 +1,25 @@
-use std::{any::TypeId, sync::Arc, time::Duration};
+mod object;
+mod outside;
 
-use futures::{FutureExt, future::BoxFuture};
-use kube::core::object::HasStatus;
+use std::{sync::Arc, time::Duration};
+
+use object::Asked;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Children, Controller, Controllers, Env, Index, Reader, StatusWriter, Trigger,
-    blueprint::{Blueprint, Chore},
-    core::Core,
-    env::is_dns_label,
+    Controller, Controllers, Env, Index, Reader, Trigger, blueprint::Blueprint, core::Core, env::is_dns_label,
     router::Router,
 };
 use crate::{
     cache::{Cached, Feed, Indexer, Watch, WatchSpec},
     client::Rule,
     error::{Error, Result},
+    health::Budget,
     key::Key,
 };
+
+/// Longer than any process lives, and short enough that adding it to an `Instant` cannot overflow.
+const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// Hands out one controller's handles. What is asked for here gives its watches, its RBAC and its `check`.
 ///
@@ -24,7 +27,8 @@ use crate::{
 pub struct Setup {
     env: Arc<Env>,
     plan: Blueprint,
-    status_of: Option<TypeId>,
+    /// What has been asked for that needs a reconciler's object.
+    asked: Option<Asked>,
     mistakes: Vec<Error>,
 }
 
@@ -34,7 +38,7 @@ impl Setup {
         core: Arc<Core>,
         build: impl FnOnce(&mut Self) -> C,
     ) -> Result<Blueprint> {
-        let mut setup = Self { env: env.clone(), plan: Blueprint::new(core), status_of: None, mistakes: Vec::new() };
+        let mut setup = Self { env: env.clone(), plan: Blueprint::new(core), asked: None, mistakes: Vec::new() };
         setup.plan.handler = Some(build(&mut setup).erase(&mut setup).0);
         setup.finish()
     }
@@ -42,21 +46,6 @@ impl Setup {
     /// A cached view of some objects. Grants `list` and `watch`.
     pub fn reads<T>(&mut self, watch: Watch<T>) -> Reader<T> {
         Reader::new(self.feed(watch.spec))
-    }
-
-    /// The objects that a reconciler makes and keeps as they should be. Grants `list`, `watch`, `create` and `patch`.
-    pub fn owns<T>(&mut self, watch: Watch<T>) -> Children<T> {
-        if watch.spec.is_metadata_only {
-            self.mistakes.push(Error::internal("children cannot be metadata alone").fix("own the whole type"));
-        }
-        self.grant(watch.spec.rule(&["create", "patch"]));
-        Children::new(self.reads(watch), self.env.client.clone())
-    }
-
-    /// Writes the status of a reconciler's own objects. Grants `patch` on their `status`.
-    pub fn status<T: HasStatus + 'static>(&mut self) -> StatusWriter<T> {
-        self.status_of = Some(TypeId::of::<T>());
-        StatusWriter::new(self.env.client.clone())
     }
 
     /// Finds a reader's objects by values of your choosing. See [`Index`].
@@ -128,56 +117,29 @@ impl Setup {
         Controllers(self.env.clone())
     }
 
-    /// Keeps a background task running for as long as the controller does. If it fails, panics or ends, that is
-    /// reported, and `start` is called again.
-    ///
-    /// ```
-    /// # fn example(c: &mut unwedge::Setup) {
-    /// let trigger = c.trigger("report");
-    /// c.task("hourly", move || {
-    ///     let trigger = trigger.clone();
-    ///     async move {
-    ///         loop {
-    ///             trigger.enqueue("summary");
-    ///             tokio::time::sleep(std::time::Duration::from_secs(3600)).await;
-    ///         }
-    ///     }
-    /// });
-    /// # }
-    /// ```
-    pub fn task<F>(&mut self, name: &str, start: impl Fn() -> F + Send + Sync + 'static)
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        self.plan.chores.push(Chore { name: name.into(), every: None, start: boxed(start) });
-    }
-
-    /// Runs a check of your own at this interval, with the deadline of a pass. While it fails, that is a problem like
-    /// a broken watch: it is in the log and the metrics, and `/statusz` answers 503. The probes are not affected.
-    ///
-    /// ```
-    /// # fn example(c: &mut unwedge::Setup) {
-    /// c.check("database", std::time::Duration::from_secs(30), || async {
-    ///     tokio::net::TcpStream::connect("localhost:5432").await?;
-    ///     Ok(())
-    /// });
-    /// # }
-    /// ```
-    pub fn check<F>(&mut self, name: &str, every: Duration, check: impl Fn() -> F + Send + Sync + 'static)
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        self.plan.chores.push(Chore { name: name.into(), every: Some(every), start: boxed(check) });
-    }
-
     /// How many passes may run at once. The default is 16.
     pub fn concurrency(&mut self, workers: usize) {
         self.plan.workers = workers;
     }
 
+    /// Starts at most this many passes in that time, evenly spaced, to spare what they call. Those held back stay queued, in order.
+    /// The default is no limit.
+    ///
+    /// ```
+    /// # fn example(c: &mut unwedge::Setup) {
+    /// c.rate_limit(100, std::time::Duration::from_secs(60));
+    /// # }
+    /// ```
+    pub fn rate_limit(&mut self, passes: u32, per: Duration) {
+        match per.min(LONGEST_WAIT).checked_div(passes) {
+            Some(interval) => self.plan.core.state.lock().schedule.rate_limit = Some(Budget::new(interval, 1)),
+            None => self.mistakes.push(Error::internal("its rate limit must allow some passes")),
+        }
+    }
+
     /// How long a pass may take before it is cancelled, reported and retried. The default is 60 s.
     pub fn deadline(&mut self, deadline: Duration) {
-        self.plan.deadline = deadline;
+        self.plan.deadline = deadline.min(LONGEST_WAIT);
     }
 
     /// The name that the operator is installed under, which `--name` sets. Start the names that you make with it.
@@ -190,21 +152,15 @@ impl Setup {
         &self.env.install.namespace
     }
 
-    /// Declares a reconciler's own objects.
-    pub(super) fn reconciles(&mut self, object: TypeId, spec: WatchSpec) -> Arc<Feed> {
-        if self.status_of.take_if(|status_of| *status_of == object).is_some() {
-            self.grant(spec.rule(&["patch"]).subresource("status"));
-        }
-        let feed = self.feed(spec);
-        self.plan.router(&feed).follows = true;
-        feed
-    }
-
     fn feed(&mut self, spec: WatchSpec) -> Arc<Feed> {
         self.mistakes.extend(spec.validate().err());
         self.grant(spec.rule(&["list", "watch"]));
         let namespaces = self.env.install.namespaces(&spec.scope);
-        let feed = Arc::new(Feed::new(&self.env.caches, spec, &namespaces));
+        if let Some(selector) = spec.changing.as_ref().and_then(|set| set.selector()) {
+            self.mistakes.extend(selector.validate().err());
+            self.grant(selector.rule(&["list", "watch"]));
+        }
+        let feed = Feed::new(&self.env.caches, spec, namespaces);
         self.plan.routers.push(Router::new(feed.clone()));
         feed
     }
@@ -223,9 +179,10 @@ impl Setup {
     }
 
     fn finish(mut self) -> Result<Blueprint> {
-        if self.status_of.is_some() {
-            let error = Error::internal("Setup::status was asked for a type that is not the reconciler's Object");
-            self.mistakes.push(error.fix("write the status of other objects through Setup::client"));
+        if self.asked.is_some() {
+            let error =
+                Error::internal("children, status, conditions and events belong to an object, and a Handler has none");
+            self.mistakes.push(error.fix("implement Reconciler, or write through Setup::client"));
         }
         if self.plan.workers == 0 || self.plan.deadline.is_zero() {
             self.mistakes.push(Error::internal("its concurrency and its deadline must be above zero"));
@@ -235,13 +192,4 @@ impl Setup {
             None => Ok(self.plan),
         }
     }
-}
-
-fn boxed<F>(
-    start: impl Fn() -> F + Send + Sync + 'static,
-) -> Arc<dyn Fn() -> BoxFuture<'static, Result<()>> + Send + Sync>
-where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    Arc::new(move || start().boxed())
 }

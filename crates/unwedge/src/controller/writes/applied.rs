@@ -34,13 +34,11 @@ pub(super) fn is_applied(wanted: &Value, live: &Value, owned: &Value, compare: C
 }
 
 fn are_items_applied(wanted: &[Value], live: &Value, owned: &Map<String, Value>, compare: Compare) -> bool {
-    let parse = |prefix| owned.iter().filter_map(move |(name, node)| Some((parse_after(name, prefix)?, node)));
-    let set: HashMap<Value, _> = parse("v:").collect();
-    let keyed: HashMap<Value, _> = parse("k:").collect();
+    let (set, keyed) = (items(owned, "v:"), items(owned, "k:"));
     let Some(Value::Object(sample)) = keyed.keys().next() else {
         return wanted.iter().all(|item| set.contains_key(item));
     };
-    let key_of = |item: &Value| Value::Object(sample.keys().map(|name| (name.clone(), item[name].clone())).collect());
+    let key_of = |item: &Value| key_like(sample, item);
     let live: HashMap<Value, _> = live.as_array().into_iter().flatten().map(|item| (key_of(item), item)).collect();
     wanted.iter().all(|item| {
         // Part of a key may have been left to the server, as a port's protocol often is.
@@ -51,8 +49,36 @@ fn are_items_applied(wanted: &[Value], live: &Value, owned: &Map<String, Value>,
     })
 }
 
-fn parse_after(name: &str, prefix: &str) -> Option<Value> {
-    serde_json::from_str(name.strip_prefix(prefix)?).ok()
+/// The nodes of a list's items, by their values (`v:`) or keys (`k:`).
+fn items<'a>(owned: &'a Map<String, Value>, prefix: &str) -> HashMap<Value, &'a Value> {
+    owned
+        .iter()
+        .filter_map(|(name, node)| Some((serde_json::from_str(name.strip_prefix(prefix)?).ok()?, node)))
+        .collect()
+}
+
+fn key_like(sample: &Map<String, Value>, item: &Value) -> Value {
+    Value::Object(sample.keys().map(|name| (name.clone(), item[name].clone())).collect())
+}
+
+/// As much of `live` as we own, so that applying it changes nothing. Null if we own none of it.
+pub(in crate::controller) fn owned_part(live: &Value, owned: &Value) -> Value {
+    let Some(nodes) = owned.as_object() else { return Value::Null };
+    match live {
+        _ if nodes.keys().all(|name| name == ".") => live.clone(),
+        Value::Object(members) => {
+            let part = |(name, member): (&String, _)| {
+                Some((name.clone(), owned_part(member, nodes.get(&format!("f:{name}"))?)))
+            };
+            Value::Object(members.iter().filter_map(part).collect())
+        }
+        Value::Array(live) => {
+            let (set, keyed) = (items(nodes, "v:"), items(nodes, "k:"));
+            let node = |item| set.get(item).or_else(|| keyed.get(&key_like(keyed.keys().next()?.as_object()?, item)));
+            live.iter().filter_map(|item| Some(owned_part(item, node(item)?))).collect()
+        }
+        _ => Value::Null,
+    }
 }
 
 /// What the server leaves out of its answers for a built-in type.
@@ -68,7 +94,7 @@ fn is_blank(value: &Value) -> bool {
 }
 
 /// A `None` means "no opinion", but an applied null would be an opinion.
-pub(super) fn drop_nulls(value: &mut Value) {
+pub(in crate::controller) fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(members) => {
             members.retain(|_, member| !member.is_null());
@@ -103,6 +129,11 @@ mod tests {
             "ports": [{"port": 53, "name": "t"}, {"port": 53, "protocol": "UDP", "name": "u"}],
         });
         assert!(is_applied(&same, &live, &owned, Compare::Values));
+        let ports = json!([{"port": 53, "protocol": "UDP", "name": "u"}, {"port": 53, "name": "t"}]);
+        assert_eq!(
+            owned_part(&live, &owned),
+            json!({"selector": same["selector"], "tags": ["x", "y"], "ports": ports})
+        );
 
         let edits = [
             ("selector", json!({"a": "1"}), true),

@@ -1,0 +1,64 @@
+//! The requests that change an object. Each is guarded, and its answer is put before the cache's readers.
+
+mod applied;
+mod apply;
+
+use std::sync::Arc;
+
+pub(super) use applied::{drop_nulls, owned_part};
+pub(super) use apply::{APPLIED_HASH, Apply, Live};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::{
+    cache::{Entry, Shard},
+    client::Fault,
+    error::{Error, Result, Retry},
+};
+
+fn path_of(entry: &Entry) -> String {
+    entry.api_type().path(entry.key.namespace(), &[entry.key.name()])
+}
+
+/// An object that was deleted under us is a lost race like any other: the watch is about to say so.
+fn as_race(fault: Fault) -> Error {
+    let is_gone = fault.code() == Some(404);
+    let error = fault.into_error();
+    if is_gone { error.retry(Retry::Conflict) } else { error }
+}
+
+/// Deletes exactly this version: one that has changed since may no longer be ours.
+pub(super) async fn delete(cx: &Context, shard: &Shard, entry: &Arc<Entry>) -> Result<()> {
+    if entry.is_deleting {
+        return Ok(());
+    }
+    let preconditions = json!({"uid": entry.uid(), "resourceVersion": entry.version()});
+    let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+    match cx.core.client.write(Method::DELETE, &path_of(entry), &options).await {
+        // The answer is a Status, or the object. If that is only marked for deletion, it is still there.
+        Ok(answer) => match shard.pack(&answer)? {
+            lingering if lingering.is_deleting => cx.note_write(&lingering, true),
+            _ => cx.note_deletion(entry, true),
+        },
+        Err(fault) if fault.code() == Some(404) => cx.note_deletion(entry, false),
+        Err(fault) => {
+            return Err(fault.into_error().within(format!("cannot delete {} {}", entry.api_type().kind, entry.key)));
+        }
+    }
+    Ok(())
+}
+
+/// Replaces the finalizers of exactly this version, so that nobody else's entry is lost or brought back.
+pub(super) async fn set_finalizers(cx: &Context, shard: &Shard, entry: &Entry, finalizers: Vec<Value>) -> Result<()> {
+    let patch = json!({"metadata": {"resourceVersion": entry.version(), "finalizers": finalizers}});
+    let uri = format!("{}?fieldManager={}", path_of(entry), cx.core.field_manager);
+    let answer = cx.core.client.write(Method::PATCH, &uri, &patch).await;
+    let written = shard.pack(&answer.map_err(|fault| as_race(fault).within("cannot change the finalizers"))?)?;
+    // Taking the last one off deletes the object, and the answer then still has the old version.
+    match written.version() == entry.version() && entry.is_deleting {
+        true => cx.note_deletion(entry, true),
+        false => cx.note_write(&written, true),
+    }
+    Ok(())
+}
