@@ -17,7 +17,7 @@ const AHEAD: &str = "#2f6fb3";
 const BEHIND: &str = "#d9730d";
 
 pub fn svg(standings: &[Standing]) -> Option<String> {
-    let targeted = standings.iter().filter(|standing| standing.row.target != Target::NoTarget);
+    let targeted = standings.iter().filter(|standing| standing.row.target != Target::ForInterest);
     let bars: Vec<_> = targeted.filter_map(|standing| Some((standing, standing.ratio()?))).collect();
     let bottom = TOP + ROW_HEIGHT * bars.len() as f64;
     let chart = html! {
@@ -44,7 +44,7 @@ fn bar(standing: &Standing, ratio: Spread, y: f64) -> Markup {
     let target = match standing.row.target {
         Target::TimesLess(times) => Some(times),
         Target::NoSlower => Some(1.0),
-        Target::AtMost(_) | Target::NoTarget => None,
+        Target::AtMost(_) | Target::ForInterest => None,
     };
     html! {
         text x=(LEFT - 10.0) y=(y + 4.0) text-anchor="end" { (standing.row.title) }

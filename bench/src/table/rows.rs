@@ -5,7 +5,7 @@ use unwedge_bench_common::Workload::{self, Children, OwnedPods, PodLists, Pods, 
 
 use self::{
     Measure::*,
-    Target::{AtMost, NoSlower, NoTarget, TimesLess},
+    Target::{AtMost, ForInterest, NoSlower, TimesLess},
 };
 use crate::{programs::Program, setup::Setup};
 
@@ -59,8 +59,7 @@ pub enum Target {
     NoSlower,
     /// In the row's unit, whatever the peers do.
     AtMost(f64),
-    #[serde(rename = "none")]
-    NoTarget,
+    ForInterest,
 }
 
 pub struct Row {
@@ -83,12 +82,12 @@ pub const ALL: &[Row] = &[
     row("pods-relist", Pods, RelistRss, TimesLess(10.0), "Pods: peak RSS through a relist"),
     row("pods-sync", Pods, SyncCpu, TimesLess(1.25), "Pods decoded whole: CPU to sync"),
     row("pods-event", Pods, EventCpu, TimesLess(1.25), "Pods decoded whole: CPU per event"),
-    row("pods-requests", Pods, SyncRequests, NoTarget, "Pods: requests to sync"),
+    row("pods-requests", Pods, SyncRequests, ForInterest, "Pods: requests to sync"),
     row("slim-sync", SlimPods, SyncCpu, TimesLess(2.0), "Pods through a slim struct: CPU to sync").against(Pods),
     row("slim-event", SlimPods, EventCpu, TimesLess(2.0), "Pods through a slim struct: CPU per event").against(Pods),
-    row("slim-both-sync", SlimPods, SyncCpu, NoTarget, "The slim struct in kube-rs too: CPU to sync"),
-    row("slim-both-event", SlimPods, EventCpu, NoTarget, "The slim struct in kube-rs too: CPU per event"),
-    row("slim-both-rss", SlimPods, SteadyRss, NoTarget, "The slim struct in kube-rs too: steady RSS"),
+    row("slim-both-sync", SlimPods, SyncCpu, ForInterest, "The slim struct in kube-rs too: CPU to sync"),
+    row("slim-both-event", SlimPods, EventCpu, ForInterest, "The slim struct in kube-rs too: CPU per event"),
+    row("slim-both-rss", SlimPods, SteadyRss, ForInterest, "The slim struct in kube-rs too: steady RSS"),
     row("owned-sync", OwnedPods, SyncCpu, TimesLess(2.0), "Pods owned, never decoded: CPU to sync").against(Pods),
     row("owned-event", OwnedPods, EventCpu, TimesLess(2.0), "Pods owned, never decoded: CPU per event").against(Pods),
     row("list-label", PodLists, LabelList, AtMost(20.0), "Listing 100 cached Pods by label"),
@@ -100,12 +99,12 @@ pub const ALL: &[Row] = &[
     row("custom-event-go", Widgets, EventCpu, TimesLess(2.0), "Custom resources: CPU per event, against Go").against_go(),
     row("change-cpu", Children, ChangeCpu, TimesLess(1.0), "A change that writes a child and status: CPU"),
     row("change-cpu-go", Children, ChangeCpu, TimesLess(2.0), "A change that writes a child and status: CPU, against Go").against_go(),
-    row("change-requests", Children, ChangeRequests, NoTarget, "A change that writes a child and status: requests"),
+    row("change-requests", Children, ChangeRequests, ForInterest, "A change that writes a child and status: requests"),
     row("wait-backlog", Widgets, BacklogWait, NoSlower, "A new object in a start-up backlog: time to its pass"),
     row("wait-edit", Widgets, EditP99, NoSlower, "Edit to pass, p99"),
-    row("secrets-rss", Secrets, SteadyRss, NoTarget, "Secrets of random bytes: steady RSS"),
-    row("secrets-sync", Secrets, SyncCpu, NoTarget, "Secrets of random bytes: CPU to sync"),
-    row("secrets-event", Secrets, EventCpu, NoTarget, "Secrets of random bytes: CPU per event"),
+    row("secrets-rss", Secrets, SteadyRss, ForInterest, "Secrets of random bytes: steady RSS"),
+    row("secrets-sync", Secrets, SyncCpu, ForInterest, "Secrets of random bytes: CPU to sync"),
+    row("secrets-event", Secrets, EventCpu, ForInterest, "Secrets of random bytes: CPU per event"),
 ];
 
 impl Row {

@@ -27,7 +27,7 @@ impl Standing {
 
     pub fn verdict(&self) -> Verdict {
         let verdict = match self.row.target {
-            Target::NoTarget => Some(Verdict::NoTarget),
+            Target::ForInterest => Some(Verdict::NoTarget),
             Target::AtMost(limit) => self.ours.map(|ours| Verdict::of(ours.median <= limit)),
             Target::TimesLess(times) => self.ratio().map(|ratio| Verdict::of(ratio.median >= times)),
             Target::NoSlower => self.ratio().map(|ratio| match ratio.median < 1.0 && ratio.high >= 1.0 {
@@ -44,7 +44,7 @@ impl Standing {
             Target::TimesLess(times) => format!("{times} times less"),
             Target::NoSlower => "no slower".into(),
             Target::AtMost(limit) => format!("at most {limit} {}", self.row.measure.unit()),
-            Target::NoTarget => String::new(),
+            Target::ForInterest => String::new(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 mod parent;
 
-use std::{convert::Infallible, fmt::Debug, hint::black_box, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt::Debug, future::ready, hint::black_box, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use futures::{Stream, StreamExt};
@@ -121,5 +121,6 @@ fn time_lists(tally: &Tally, pods: &Store<Pod>) -> Result<()> {
 }
 
 async fn log_errors<T>(passes: impl Stream<Item = Result<T, impl Debug>>) {
-    passes.for_each(|pass| std::future::ready(pass.map_or_else(|error| eprintln!("{error:?}"), drop))).await;
+    let errors = passes.filter_map(|pass| ready(pass.err()));
+    errors.for_each(async |error| eprintln!("{error:?}")).await;
 }
