@@ -26,7 +26,8 @@ fn main() -> std::process::ExitCode {
         "family" => family::add(&mut op),
         "lifecycle" => lifecycle::add(&mut op),
         "outside" => outside::add(&mut op),
-        "namespaces" => outside::add_namespaced(&mut op),
+        "labelled-namespaces" => outside::add_namespaced(&mut op, false),
+        "listed-namespaces" => outside::add_namespaced(&mut op, true),
         "hooks" => hooks::add(&mut op),
         mistake => mistakes::add(&mut op, mistake),
     }

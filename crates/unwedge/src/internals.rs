@@ -1,9 +1,10 @@
-//! The cache and the queue with no I/O around them, for the benchmark. Not part of the API.
+//! For the benchmark and the test kit, and not part of the API: chiefly the cache and the queue with no I/O around them.
 
 use std::{sync::Arc, time::Instant};
 
 use serde::de::DeserializeOwned;
 
+pub use crate::client::as_yaml;
 use crate::{
     Key, Result,
     cache::{
@@ -47,9 +48,9 @@ impl Cache {
     pub fn feed_events(&mut self, bytes: &[u8]) -> Result<()> {
         self.lines.feed(bytes)?;
         while let Some(line) = self.lines.peek() {
-            let Event { r#type, object }: Event<RawObject<'_>> = serde_json::from_slice(line)?;
+            let Event { r#type, object } = Event::read(line)?;
             match r#type {
-                EventType::Added | EventType::Modified => drop(self.store.put(Arc::new(self.packer.pack(&object)))),
+                EventType::Put => drop(self.store.put(Arc::new(self.packer.pack(&object)))),
                 EventType::Deleted => drop(self.store.remove(&object.key(), &object.version())),
                 EventType::Bookmark | EventType::Error => self.store.advance(&object.version()),
             }

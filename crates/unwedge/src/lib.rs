@@ -55,7 +55,7 @@ mod key;
 mod operator;
 pub mod status;
 
-pub use cache::{Cached, Namespaces, Query, Watch};
+pub use cache::{Cached, NamespaceList, Namespaces, Query, Watch};
 pub use client::{Rule, SingletonError, singleton};
 pub use controller::{
     Children, Conditions, Context, Controller, Controllers, Events, Handler, Index, Outcome, PolledAll, PolledEach,

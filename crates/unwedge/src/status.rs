@@ -22,7 +22,7 @@ pub struct Status {
     pub started: Timestamp,
     /// The replica's clock, so that ages need no second clock.
     pub now: Timestamp,
-    /// False while anything but an object has a problem, the absence of an optional type aside. `/statusz` then answers 503.
+    /// False while anything but an object has a problem. `/statusz` then answers 503.
     pub healthy: bool,
     /// What `/readyz` answers.
     pub ready: bool,
@@ -168,6 +168,8 @@ pub enum WatchState {
     Synced,
     /// It does not follow the server; a cause says why.
     Broken,
+    /// It is optional, and the cluster does not have its type. That is no problem unless a pass needs it.
+    Absent,
 }
 
 /// One list and watch.

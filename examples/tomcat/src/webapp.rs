@@ -34,16 +34,18 @@ impl Reconciler for Webapps {
 
     async fn reconcile(&self, webapp: &Webapp, cx: &Context) -> Result<Outcome> {
         let tomcat = &webapp.spec.tomcat;
+        let (server, deployment) = (self.tomcats.find(cx, tomcat)?, self.deployments.find(cx, tomcat)?);
+        let hosted = self.hosted.on(cx, tomcat)?;
+        // Only now that all is known: a broken watch does not mean that it is no longer deployed.
         self.status.set(cx, WebappStatus::default());
-        if self.tomcats.find(cx, tomcat)?.is_none() {
+        if server.is_none() {
             return Ok(Outcome::waiting("TomcatMissing", format!("there is no Tomcat {tomcat}")));
         }
-        let hosted = self.hosted.on(cx, tomcat)?;
         let holder = hosted.iter().find(|other| other.spec.war_file() == webapp.spec.war_file());
         if let Some(other) = holder.filter(|other| other.uid() != webapp.uid()) {
             return Ok(Outcome::waiting("ContextPathTaken", format!("Webapp {} has that path", other.name_any())));
         }
-        match self.deployments.find(cx, tomcat)? {
+        match deployment {
             Some(deployment) if downloads(&*deployment.decode()?, webapp) => deployment.ready()?,
             _ => return Ok(Outcome::waiting("NotDeployed", format!("Deployment {tomcat} does not have it yet"))),
         }

@@ -13,7 +13,7 @@ pub fn add(op: &mut Operator) {
         secrets: c.owns(Watch::all()).replace_if_immutable(),
         gadgets: c.owns_anywhere(Watch::run_time("test.unwedge.dev", "gadgets").optional()),
     });
-    op.controller("sibling", |c| Sibling { maps: c.owns(Watch::all()) });
+    op.controller("sibling", |c| Sibling { maps: c.owns(Watch::all().label("by", "sibling").wake_if(|_, _| false)) });
 }
 
 struct Family {
@@ -31,6 +31,7 @@ impl Reconciler for Family {
         tracing::info!("begin");
         match act.as_str() {
             "wait" => return Ok(Outcome::waiting("Asked", "it was asked to")),
+            "paused" => cx.keep_children(),
             "swallow" => drop(self.maps.apply(cx, ConfigMap::default()).await),
             "once" if self.maps.get(cx, text)?.is_some() => {}
             // Each step is decided afresh from the cache, as by an author who trusts it.
@@ -81,7 +82,9 @@ impl Reconciler for Sibling {
 
     async fn reconcile(&self, _: &Widget, cx: &Context) -> Result<Outcome> {
         if cx.key().name() == "shared" {
-            self.maps.apply(cx, from_value(json!({"metadata": {"name": "siblings"}}))?).await?;
+            self.maps
+                .apply(cx, from_value(json!({"metadata": {"name": "siblings", "labels": {"by": "sibling"}}}))?)
+                .await?;
         }
         Ok(Outcome::Done)
     }

@@ -55,6 +55,9 @@ impl Reconciler for Lifecycle {
         if is_on("undeletable") {
             Err("the thing outside will not go")?;
         }
+        if is_on("unfinished") {
+            return Ok(Outcome::Again(Duration::from_millis(500)));
+        }
         tracing::info!(finalizers = widget.finalizers().join(" "), "cleaned");
         Ok(Outcome::Done)
     }

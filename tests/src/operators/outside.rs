@@ -4,8 +4,8 @@ use std::{collections::HashMap, time::Duration};
 
 use kube::core::Expression;
 use unwedge::{
-    Context, Handler, Key, Namespaces, Operator, Outcome, PolledAll, PolledEach, Query, Reader, Reconciler, Result,
-    Watch,
+    Context, Handler, Key, NamespaceList, Namespaces, Operator, Outcome, PolledAll, PolledEach, Query, Reader,
+    Reconciler, Result, Watch,
 };
 
 use crate::widget::{Widget, is_on, path};
@@ -93,17 +93,17 @@ impl Handler for Begin {
     }
 }
 
-/// It looks after the namespaces with a label, and those that the Widget `widgets/list` names.
-pub fn add_namespaced(op: &mut Operator) {
-    let namespaces = Namespaces::matching(Expression::Exists("managed".into()));
-    let listed = namespaces.clone();
+/// It looks after the namespaces with a label, or else those that the Widget `list` in its own namespace names.
+pub fn add_namespaced(op: &mut Operator, is_listed: bool) {
+    let (listed, list) = Namespaces::listed();
+    let namespaces = if is_listed { listed } else { Namespaces::matching(Expression::Exists("managed".into())) };
     op.controller("member", move |c| {
         let widgets = c.reads(Watch::all().in_changing_namespaces(&namespaces));
         c.follows(&widgets);
         c.trigger("member").enqueue("census");
         Members(widgets)
     });
-    op.controller("list", move |_| List(listed));
+    op.controller("list", move |_| List(list));
 }
 
 struct Members(Reader<Widget>);
@@ -121,7 +121,7 @@ impl Handler for Members {
     }
 }
 
-struct List(Namespaces);
+struct List(NamespaceList);
 
 impl Reconciler for List {
     type Object = Widget;

@@ -8,8 +8,8 @@ use unwedge::{Cached, Context, Handler, Index, Key, Operator, Outcome, Query, Re
 
 use crate::widget::Widget;
 
-const WAYS: [&str; 10] =
-    ["all", "namespace", "label", "selector", "index", "watch-label", "named", "slim", "metadata", "cluster"];
+const WAYS: [&str; 11] =
+    ["all", "namespace", "label", "selector", "index", "watch-label", "named", "slim", "metadata", "field", "cluster"];
 
 #[derive(Deserialize)]
 struct Slim {
@@ -33,6 +33,7 @@ pub fn add(op: &mut Operator) {
             slim: c.reads(Watch::<Widget>::all().decode_as()),
             settings: c.reads(Watch::all().in_own_namespace().named("settings")),
             secrets: c.reads(Watch::<PartialObjectMeta<Secret>>::all().decode_as()),
+            tokens: c.reads(Watch::all().field("type", "a,b=c")),
             namespaces: c.reads(Watch::all()),
             home: c.operator_namespace().into(),
         }
@@ -46,6 +47,7 @@ struct Readers {
     slim: Reader<Slim>,
     settings: Reader<ConfigMap>,
     secrets: Reader<Value>,
+    tokens: Reader<Secret>,
     namespaces: Reader<Namespace>,
     home: String,
 }
@@ -64,6 +66,7 @@ impl Handler for Readers {
             "selector" => keys(self.widgets.list(cx, everywhere.selector(Expression::DoesNotExist("colour".into())))?),
             "index" => keys(self.by_text.list(cx, "wanted", everywhere)?),
             "watch-label" => keys(self.red.list(cx, everywhere)?),
+            "field" => keys(self.tokens.list(cx, everywhere)?),
             "named" => {
                 let settings = self.settings.get(cx, Key::namespaced(&self.home, "settings"))?;
                 settings.iter().flat_map(|map| map.data.iter().flatten()).map(|(key, _)| key.clone()).collect()

@@ -33,7 +33,7 @@ async fn only_a_finished_pass_prunes_and_only_what_is_its_own() -> Result<()> {
         (Some("copy".into()), None, None);
     rig.maps().create(&Default::default(), &copy).await?;
 
-    for act in ["wait", "swallow"] {
+    for act in ["wait", "swallow", "paused"] {
         rig.put("shared", json!({"act": act})).await?;
         rig.settled(&widget("shared")).await?;
         maps_are(&rig, "a b c copy orphaned others siblings").await?;
@@ -47,10 +47,47 @@ async fn only_a_finished_pass_prunes_and_only_what_is_its_own() -> Result<()> {
     maps_are(&rig, "a c copy orphaned others siblings").await?;
     rig.put("shared", json!({"act": "once", "text": "a"})).await?;
     maps_are(&rig, "a copy orphaned others siblings").await?;
-    rig.calm().await?;
+    rig.done("shared").await?;
     leave_alone(1).await;
     assert_eq!((rig.passes("shared"), rig.writes().await?), (2, 2));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_child_that_its_selector_hides_is_repaired_and_a_stranger_is_named() -> Result<()> {
+    let rig = Rig::start(operator("family")).await?;
+    rig.put_map("siblings", "the user's").await?;
+    rig.put("shared", json!({})).await?;
+    rig.stuck("shared", "NotOurs").await?;
+    rig.maps().delete("siblings", &Default::default()).await?;
+    let is_labelled = async || Ok(rig.maps().get("siblings").await?.labels().contains_key("by"));
+    until("the child", &is_labelled).await?;
+    let uid = rig.maps().get("siblings").await?.uid();
+    rig.plane().kubectl(["label", "configmap", "siblings", "by-"]).await?;
+    until("the label to return", &is_labelled).await?;
+    assert_eq!(rig.maps().get("siblings").await?.uid(), uid);
+
+    // No garbage collector runs here, so the wish to orphan stays on the owner.
+    rig.namespaces(&["far"]).await?;
+    rig.put("parent", json!({"text": "far/spared"})).await?;
+    maps_are(&rig, "siblings far/spared").await?;
+    rig.plane().kubectl(["delete", "widget", "parent", "--cascade=orphan", "--wait=false"]).await?;
+    until("our finalizer to go", async || Ok(rig.live("parent").await?.finalizers() == ["orphan"])).await?;
+    assert!(Api::<ConfigMap>::namespaced(rig.client(), "far").get("spared").await?.labels().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_absent_type_is_absent_again_after_an_outage() -> Result<()> {
+    let rig = Rig::start(operator("family")).await?;
+    rig.put("w", json!({"text": "before"})).await?;
+    rig.done("w").await?;
+    rig.proxy().refuse().await;
+    rig.cause(|cause| cause.examples.iter().any(|problem| problem.name.starts_with("gadgets"))).await?;
+    rig.put("w", json!({"text": "after"})).await?;
+    rig.proxy().restore()?;
+    maps_are(&rig, "after").await?;
+    rig.calm().await
 }
 
 #[tokio::test]

@@ -124,7 +124,10 @@ async fn a_finalizer_comes_first_goes_last_and_spares_the_others() -> Result<()>
     rig.done("alone").await?;
     rig.stop().await?;
     rig.delete("alone").await?;
+    rig.switch("unfinished", true)?;
     rig.run().await?;
+    assert!(rig.stuck("alone", "DeletionOverdue").await?.examples[0].message.ends_with("asked to run again"));
+    rig.switch("unfinished", false)?;
     until("it to go", async || Ok(widget("alone").api(rig.client()).get_opt("alone").await?.is_none())).await?;
     assert_eq!(rig.lines("cleaned").len(), 1);
     Ok(())

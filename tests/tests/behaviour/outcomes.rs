@@ -95,7 +95,7 @@ async fn as_many_hung_keys_as_workers_are_named_and_do_not_stop_the_others() -> 
 
 #[tokio::test]
 async fn a_pass_that_blocks_its_thread_fails_liveness_and_is_named() -> Result<()> {
-    let rig = Rig::start(operator("scripted").env("DEADLINE", "1")).await?;
+    let rig = Rig::start(operator("scripted").env("DEADLINE", "1").env("TOKIO_WORKER_THREADS", "2")).await?;
     rig.switch("block", true)?;
     rig.put("blocker", json!({"act": "block"})).await?;
     rig.passes_reach("blocker", 1).await?;
@@ -103,6 +103,10 @@ async fn a_pass_that_blocks_its_thread_fails_liveness_and_is_named() -> Result<(
     rig.card_says("good", "served").await?;
     let cause = rig.cause(|cause| cause.examples[0].name == "runtime").await?;
     assert!(cause.examples[0].message.contains("default/blocker of controller widget"), "{cause:?}");
+    assert!(!rig.is_live().await?);
+
+    rig.put("last-thread", json!({"act": "block"})).await?;
+    rig.cause(|cause| cause.examples[0].message.contains("default/last-thread")).await?;
     assert!(!rig.is_live().await?);
 
     rig.switch("block", false)?;

@@ -16,7 +16,9 @@ async fn the_world_outside_wakes_passes_and_has_its_own_health() -> Result<()> {
     rig.write_file("ledger", "a=1\nc=2")?;
     rig.reads("b", "nothing").await?;
     rig.reads("c", "2").await?;
-    assert_eq!(rig.lines("read").iter().filter(|line| line["name"] == "a").count(), 1);
+    leave_alone(1).await;
+    // One for the value, and one to see what that pass has done.
+    assert_eq!(rig.lines("read").iter().filter(|line| line["name"] == "a").count(), 2);
 
     rig.write_file("file", "one")?;
     rig.put("w", json!({"act": "poll", "text": "file"})).await?;
@@ -57,20 +59,26 @@ async fn the_world_outside_wakes_passes_and_has_its_own_health() -> Result<()> {
 
 #[tokio::test]
 async fn namespaces_join_and_leave_and_leaving_is_no_deletion() -> Result<()> {
-    let rig = Rig::start(operator("namespaces")).await?;
+    let rig = Rig::start(operator("labelled-namespaces")).await?;
     rig.namespaces(&["a", "b"]).await?;
     for key in ["a/one", "b/two", "three"] {
         rig.put(key, json!({})).await?;
     }
     rig.reads("census", "").await?;
-    rig.plane().kubectl(["label", "namespace", "a", "managed=yes"]).await?;
-    rig.reads("census", "a/one").await?;
-    rig.put("widgets/list", json!({"text": "b"})).await?;
+    rig.plane().kubectl(["label", "namespace", "a", "b", "managed=yes"]).await?;
     rig.reads("census", "a/one b/two").await?;
     rig.cause(|cause| cause.reason == "Member" && cause.count == 2).await?;
 
-    rig.plane().kubectl(["label", "namespace", "a", "managed-"]).await?;
-    rig.put("widgets/list", json!({})).await?;
+    let listed = Rig::start(operator("listed-namespaces").plane(rig.plane()).name("listed")).await?;
+    listed.cause(|cause| (&*cause.examples[0].name, &*cause.reason) == ("census", "NotSynced")).await?;
+    assert!(listed.lines("read").is_empty() && !listed.status().await?.healthy);
+    for (names, found) in [("b", "b/two"), ("a", "a/one"), ("", "")] {
+        listed.put("listed/list", json!({"text": names})).await?;
+        listed.reads("census", found).await?;
+    }
+    listed.calm().await?;
+
+    rig.plane().kubectl(["label", "namespace", "a", "b", "managed-"]).await?;
     rig.reads("census", "").await?;
     rig.calm().await?;
     until("their watches to stop", async || Ok(rig.status().await?.watches.len() == 2)).await?;

@@ -20,7 +20,9 @@ async fn each_way_of_reading_answers_and_subscribes() -> Result<()> {
     rig.put("a/three", json!({"text": "wanted"})).await?;
     rig.plane().kubectl(["create", "secret", "generic", "password", "-n=a", "--from-literal=k=v"]).await?;
     rig.plane().kubectl(["create", "configmap", "settings", "-n=widgets", "--from-literal=speed=9"]).await?;
+    rig.plane().kubectl(["create", "secret", "generic", "typed", "-n=a", "--type=a,b=c"]).await?;
     let expected = [
+        ("field", "a/typed"),
         ("all", "a/one a/three b/two"),
         ("namespace", "a/one a/three"),
         ("label", "a/one b/two"),

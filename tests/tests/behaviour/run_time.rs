@@ -2,11 +2,19 @@
 
 use anyhow::Result;
 use serde_json::json;
+use unwedge::status::WatchState;
 use unwedge_testkit::until;
 
 use crate::rig::{GADGETS, Rig, gadgets, operator};
 
 const GADGET: &str = "{apiVersion: test.unwedge.dev/v1, kind: Gadget, metadata: {name: g}}";
+
+async fn is(rig: &Rig, state: WatchState) -> Result<()> {
+    until("the watch's state", async || {
+        Ok(rig.status().await?.watches.iter().any(|it| it.resource == GADGETS && it.state == state))
+    })
+    .await
+}
 
 fn open_files(rig: &Rig) -> Result<usize> {
     Ok(std::fs::read_dir(format!("/proc/{}/fd", rig.pid()?)).map(Iterator::count).unwrap_or_default())
@@ -16,7 +24,7 @@ fn open_files(rig: &Rig) -> Result<usize> {
 async fn a_run_time_type_is_followed_through_its_whole_life() -> Result<()> {
     let rig = Rig::start(operator("run-time").controller_manager()).await?;
     rig.put("gadget", json!({"text": GADGETS})).await?;
-    rig.cause(|cause| cause.reason == "TypeMissing").await?;
+    is(&rig, WatchState::Absent).await?;
     rig.plane().apply(&gadgets(&["v1"])).await?;
     rig.cause(|cause| cause.reason == "Forbidden").await?;
     let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole,
@@ -30,7 +38,7 @@ async fn a_run_time_type_is_followed_through_its_whole_life() -> Result<()> {
         rig.plane().apply(GADGET).await?;
         rig.reads("g", "test.unwedge.dev/v1").await?;
         rig.plane().delete_crd(GADGETS).await?;
-        rig.cause(|cause| cause.reason == "TypeMissing").await?;
+        is(&rig, WatchState::Absent).await?;
         let status = rig.status().await?;
         assert!(status.ready && status.healthy);
         assert_eq!(
@@ -39,6 +47,7 @@ async fn a_run_time_type_is_followed_through_its_whole_life() -> Result<()> {
         );
         rig.plane().apply(&gadgets(&["v1"])).await?;
         rig.reads("g", "gone").await?;
+        is(&rig, WatchState::Synced).await?;
         rig.calm().await?;
     }
     assert!(open_files(&rig)? <= files + 2);

@@ -7,6 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    core::Request,
     discovery::{self, Scope},
     error::DiscoveryError,
 };
@@ -92,7 +93,10 @@ impl ControlPlane {
             name: object.name_any(),
         };
         let params = PatchParams::apply(MANAGER).force().validation_strict();
-        id.api(self.client()).patch(&id.name, &params, &Patch::Apply(object)).await.map_err(plain)?;
+        let mut request =
+            Request::new(id.api(self.client()).resource_url()).patch(&id.name, &params, &Patch::Apply(()))?;
+        *request.body_mut() = unwedge::internals::as_yaml(&serde_json::to_value(object)?).into();
+        self.client().request_text(request).await.map_err(plain)?;
         if id.resource == ApiResource::erase::<CustomResourceDefinition>(&()) {
             self.crd_settled(&id.name).await?;
         }

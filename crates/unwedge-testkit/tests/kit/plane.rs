@@ -26,6 +26,9 @@ async fn a_plane_applies_authorizes_audits_and_collects_garbage() -> Result<()> 
     let error = plane.apply(&CAT.replace("Cat", "Dog")).await.unwrap_err();
     assert!(format!("{error:#}").starts_with("cannot apply Dog tom: the API server has no kind Dog"), "{error:#}");
 
+    plane.apply(r#"{apiVersion: v1, kind: ConfigMap, metadata: {name: odd}, data: {k: "a\u0085\u009b"}}"#).await?;
+    assert_eq!(plane.kubectl(["get", "configmap", "odd", "-o=jsonpath={.data.k}"]).await?, "a\u{85}\u{9b}");
+
     let kubeconfig = format!("--kubeconfig={}", plane.kubeconfig_for("default", "nobody").await?.display());
     let refusal = plane.kubectl([&kubeconfig, "delete", "cat", "tom"]).await.unwrap_err();
     assert!(refusal.to_string().contains("Forbidden"), "{refusal}");

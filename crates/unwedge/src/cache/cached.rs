@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Entry, readiness::unreadiness};
 use crate::{
-    client::ApiType,
+    client::{ApiType, note_doubt},
     error::{Error, Origin, Result, Retry, reason},
     key::Key,
 };
@@ -60,7 +60,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Cached<T> {
     #[track_caller]
     pub fn decode(&self) -> Result<Arc<T>> {
         let origin = Origin::caller();
-        self.entry.decode_shared().map_err(|error| error.at(origin))
+        self.entry.decode_shared().map_err(|error| error.at(origin)).inspect_err(|_| note_doubt())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     any::Any,
+    borrow::Cow,
     cmp::Ordering,
     collections::VecDeque,
     sync::{Arc, Weak},
@@ -9,8 +10,12 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::terms::Term;
+use super::{
+    scan::{Cursor, text},
+    terms::Term,
+};
 use crate::{
     client::ApiType,
     error::{Error, Result, Retry, reason, without_values},
@@ -58,6 +63,21 @@ pub(crate) struct Unpacked {
 impl Unpacked {
     pub fn object(&self) -> &[u8] {
         &self.bytes[..self.object_len]
+    }
+
+    /// The object with only these of its members, which spares parsing the others.
+    pub fn only(&self, names: &[&str]) -> Result<Value> {
+        let mut wanted = Vec::new();
+        let scanned = Cursor(self.object()).members(|name, cursor| {
+            let (name, value) = (text(name), cursor.value()?);
+            wanted.extend(names.contains(&&*name).then_some((name, value)));
+            Ok(())
+        });
+        scanned.map_err(Error::internal)?;
+        let parse = |(name, value): (Cow<'_, str>, _)| {
+            serde_json::from_slice::<Value>(value).map(|value| (name.into_owned(), value))
+        };
+        wanted.into_iter().map(parse).collect::<serde_json::Result<_>>().map_err(Error::internal)
     }
 
     /// A JSON array of our `managedFields` entries, or nothing.
@@ -139,7 +159,7 @@ impl Entry {
         let detail = detail.rsplit_once(" at line ").map_or(&*detail, |(what, _)| what);
         Error::internal(format!("cannot decode {kind} {} at {}: {detail}", self.key, error.path()))
             .reason(reason::UNDECODABLE)
-            .fix(format!("correct {} of {kind} {}, or delete it", error.path(), self.key))
+            .fix(format!("correct {} of {kind} {}", error.path(), self.key))
             .retry(Retry::OnChange)
     }
 }

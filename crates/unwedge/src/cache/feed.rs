@@ -10,7 +10,9 @@ use super::{
 };
 use crate::{
     error::{Error, Result, Retry, reason},
+    health::Flag,
     key::Key,
+    status::SubjectKind,
 };
 
 /// Told of each topic before it is read.
@@ -43,6 +45,8 @@ struct Fittings {
     indexers: Vec<Weak<Indexer>>,
     listeners: Vec<Weak<dyn Listener>>,
     is_started: bool,
+    /// Raised while a list of namespaces has not been given, which nothing else would show.
+    unlisted: Option<Flag>,
 }
 
 struct Member {
@@ -71,6 +75,10 @@ impl Feed {
         self.driver().into_iter().for_each(|driver| driver.start());
         let mut fittings = self.fittings.lock();
         fittings.is_started = true;
+        if self.driver().is_none() && self.members.read().is_none() {
+            let flag = self.caches.health().flag(SubjectKind::Watch, None, self.spec.resource.to_string().into());
+            fittings.unlisted.insert(flag).raise(&self.members_unknown());
+        }
         self.members.read().iter().flatten().for_each(|member| member.watched.start());
     }
 
@@ -94,7 +102,8 @@ impl Feed {
 
     /// Makes these, sorted, the namespaces of a changing feed.
     pub(super) fn regroup(&self, names: &[String]) {
-        let fittings = self.fittings.lock();
+        let mut fittings = self.fittings.lock();
+        fittings.unlisted.take().iter_mut().for_each(Flag::clear);
         let listeners: Vec<_> = fittings.listeners.iter().filter_map(Weak::upgrade).collect();
         let is_in_scope =
             |name: &&String| self.scope == [None] || self.scope.binary_search(&Some((*name).clone())).is_ok();
@@ -116,6 +125,8 @@ impl Feed {
         }
         let left =
             before.iter().flatten().filter(|member| !self.covers(member.watched.shard.source.namespace.as_deref()));
+        // Another feed may keep the shard going.
+        let left = left.inspect(|member| member.watched.shard.ignore(&fittings.listeners));
         let moved: Vec<_> = left.chain(&joined).map(|member| member.watched.shard.clone()).collect();
         if before.is_none() || !moved.is_empty() {
             listeners.iter().for_each(|listener| listener.regrouped(&moved));
@@ -220,10 +231,12 @@ impl Feed {
         }
         let members = self.members.read();
         subscribe(Topic::members(self.id, namespace.filter(|_| members.is_some())));
-        members.as_ref().map(drop).ok_or_else(|| {
-            let message = format!("the namespaces in which to watch {} are not known yet", self.spec.resource);
-            Error::internal(message).reason(reason::NOT_SYNCED).waiting().retry(Retry::OnChange)
-        })
+        members.as_ref().map(drop).ok_or_else(|| self.members_unknown())
+    }
+
+    fn members_unknown(&self) -> Error {
+        let message = format!("the namespaces in which to watch {} are not known yet", self.spec.resource);
+        Error::internal(message).reason(reason::NOT_SYNCED).waiting().retry(Retry::OnChange)
     }
 
     fn driver(&self) -> Option<&Arc<Self>> {

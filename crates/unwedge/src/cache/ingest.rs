@@ -1,15 +1,17 @@
 //! From the server's JSON to an [`Entry`], in one pass and without building the object.
 
-use std::{borrow::Cow, fmt, sync::Arc};
-
-use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{MapAccess, Visitor},
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock},
 };
-use serde_json::value::RawValue;
+
+use memchr::memmem::Finder;
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
 
 use super::{
     entry::{Codec, Entry},
+    scan::{Cursor, Result, text},
     terms::Term,
 };
 use crate::{client::ApiType, key::Key};
@@ -19,114 +21,92 @@ pub(crate) const OWNER_LABEL: &str = "unwedge.dev/owner-uid";
 /// The dictionary is hashed again for each object, so a long one costs time.
 const MAX_DICTIONARY_BYTES: usize = 8 << 10;
 
-#[derive(Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
-
-/// The members of a JSON object, unparsed but for the one that `N` names.
-pub(crate) struct Members<'a, N> {
-    plain: Vec<(Text<'a>, &'a RawValue)>,
-    nested: Option<N>,
-}
-
-pub(crate) trait Nested {
-    const NAME: &str;
-}
-
-pub(crate) type RawObject<'a> = Members<'a, Metadata<'a>>;
-pub(crate) type Metadata<'a> = Members<'a, Vec<ManagedFields<'a>>>;
-
-impl Nested for Metadata<'_> {
-    const NAME: &'static str = "metadata";
-}
-
-impl Nested for Vec<ManagedFields<'_>> {
-    const NAME: &'static str = "managedFields";
-}
-
-#[derive(Deserialize, Serialize)]
-pub(crate) struct ManagedFields<'a> {
-    #[serde(borrow)]
-    manager: Option<Text<'a>>,
-    #[serde(borrow, skip_serializing)]
-    operation: Option<Text<'a>>,
-    #[serde(borrow)]
-    subresource: Option<Text<'a>>,
-    #[serde(borrow, rename = "fieldsV1")]
-    fields: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct OwnerReference<'a> {
-    #[serde(borrow)]
-    uid: Text<'a>,
-    controller: Option<bool>,
-}
-
-impl<'de: 'a, 'a, N: Nested + Deserialize<'de>> Deserialize<'de> for Members<'a, N> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self { plain: Vec::with_capacity(12), nested: None })
-    }
-}
-
-impl<'de: 'a, 'a, N: Nested + Deserialize<'de>> Visitor<'de> for Members<'a, N> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(name) = map.next_key::<Text<'a>>()? {
-            match name.0 == N::NAME {
-                true => self.nested = map.next_value()?,
-                false => self.plain.push((name, map.next_value()?)),
-            }
-        }
-        Ok(self)
-    }
-}
-
-impl<'a, N> Members<'a, N> {
-    fn get<T: Deserialize<'a>>(&self, name: &str) -> Option<T> {
-        serde_json::from_str(self.plain.iter().find(|member| member.0.0 == name)?.1.get()).ok()
-    }
-
-    /// Writes `"name":value,` for each member that `keep` accepts.
-    fn write(&self, json: &mut Vec<u8>, keep: impl Fn(&str) -> bool) {
-        for (name, value) in self.plain.iter().filter(|member| keep(&member.0.0)) {
-            write_json(json, name);
-            json.push(b':');
-            json.extend_from_slice(value.get().as_bytes());
-            json.push(b',');
-        }
-    }
+/// An object, cut into its members. Each is the JSON of its name and of its value.
+#[derive(Default)]
+pub(crate) struct RawObject<'a> {
+    members: Vec<[&'a [u8]; 2]>,
+    metadata: Vec<[&'a [u8]; 2]>,
+    managed_fields: &'a [u8],
 }
 
 impl<'a> RawObject<'a> {
-    fn meta(&self, name: &str) -> Cow<'a, str> {
-        self.nested.as_ref().and_then(|metadata| metadata.get::<Text<'a>>(name)).map(|text| text.0).unwrap_or_default()
+    pub(super) fn read(cursor: &mut Cursor<'a>) -> Result<Self> {
+        let mut object = Self { metadata: Vec::with_capacity(12), ..Self::default() };
+        cursor.members(|name, cursor| match name {
+            br#""metadata""# => cursor.members(|name, cursor| {
+                cursor.value().map(|value| match name {
+                    br#""managedFields""# => object.managed_fields = value,
+                    _ => object.metadata.push([name, value]),
+                })
+            }),
+            br#""apiVersion""# | br#""kind""# => cursor.value().map(drop),
+            _ => cursor.value().map(|value| object.members.push([name, value])),
+        })?;
+        Ok(object)
+    }
+
+    fn meta(&self, name: &str) -> &'a [u8] {
+        let found = self.metadata.iter().find(|[quoted, _]| &quoted[1..quoted.len() - 1] == name.as_bytes());
+        found.map_or(b"null", |[_, value]| value)
     }
 
     pub fn key(&self) -> Key {
-        Key::namespaced(&self.meta("namespace"), &self.meta("name"))
+        Key::namespaced(&text(self.meta("namespace")), &text(self.meta("name")))
     }
 
     pub fn version(&self) -> Cow<'a, str> {
-        self.meta("resourceVersion")
+        text(self.meta("resourceVersion"))
     }
+
+    fn header(&self) -> Box<str> {
+        let labels = self.meta("labels");
+        let mut header = String::with_capacity(64 + labels.len());
+        header.extend([&*text(self.meta("uid")), "\0", &self.version()]);
+        // The server has validated them.
+        let add = |name, cursor: &mut Cursor<'_>| {
+            cursor.value().map(|value| header.extend(["\0", &*text(name), "\0", &text(value)]))
+        };
+        Cursor(labels).members(add).ok();
+        header.as_str().into()
+    }
+
+    fn controller_uid(&self) -> Option<&'a str> {
+        #[derive(Deserialize)]
+        struct Reference<'a> {
+            uid: &'a str,
+            controller: Option<bool>,
+        }
+        let references: Vec<Reference<'a>> = serde_json::from_slice(self.meta("ownerReferences")).ok()?;
+        references.iter().find(|reference| reference.controller == Some(true)).map(|reference| reference.uid)
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+struct ManagedFields<'a> {
+    #[serde(borrow, default)]
+    manager: Cow<'a, str>,
+    #[serde(borrow, default, skip_serializing)]
+    operation: Cow<'a, str>,
+    subresource: Option<&'a str>,
+    #[serde(rename = "fieldsV1")]
+    fields: Option<&'a RawValue>,
 }
 
 /// Packs the objects of one watch.
 pub(crate) struct Packer {
     api_type: ApiType,
+    /// Lists leave out the type and watches do not. Each object starts with this, so that both give the same bytes.
+    opening: String,
     /// The start of the names of our field managers.
-    manager_prefix: Arc<str>,
-    codec: std::sync::OnceLock<Arc<Codec>>,
+    manager_prefix: Finder<'static>,
+    codec: OnceLock<Arc<Codec>>,
 }
 
 impl Packer {
     pub fn new(api_type: ApiType, manager_prefix: Arc<str>) -> Self {
-        Self { api_type, manager_prefix, codec: Default::default() }
+        let opening =
+            format!(r#"{{"apiVersion":{},"kind":{},"metadata":{{"#, json!(api_type.api_version), json!(api_type.kind));
+        Self { api_type, opening, manager_prefix: Finder::new(&*manager_prefix).into_owned(), codec: OnceLock::new() }
     }
 
     pub fn api_type(&self) -> &ApiType {
@@ -134,65 +114,52 @@ impl Packer {
     }
 
     pub fn pack(&self, object: &RawObject<'_>) -> Entry {
-        let metadata = object.nested.as_ref();
-        let size = |members: &[(Text<'_>, &RawValue)]| members.iter().map(|m| m.0.0.len() + m.1.get().len() + 4).sum();
-        let mut json = Vec::with_capacity(256 + size(&object.plain) + metadata.map_or(0, |m| size(&m.plain)));
-        self.write_object(&mut json, object);
-        let object_len = json.len();
-        let managed = metadata.iter().flat_map(|metadata| metadata.nested.iter().flatten());
-        let applied: Vec<_> = managed.filter(|fields| self.is_ours(fields)).collect();
+        let mut json = self.without_managed_fields(object);
+        let (object_len, applied) = (json.len(), self.applied(object.managed_fields));
         if !applied.is_empty() {
-            write_json(&mut json, &applied);
+            serde_json::to_writer(&mut json, &applied).expect("strings and raw JSON always serialize");
         }
-
         let codec = self.codec.get_or_init(|| {
             let dictionary = json[..json.len().min(MAX_DICTIONARY_BYTES)].into();
             Arc::new(Codec { api_type: self.api_type.clone(), dictionary })
         });
-        let labels: Option<std::collections::BTreeMap<Text<'_>, Text<'_>>> = metadata.and_then(|m| m.get("labels"));
-        let owner = applied.iter().any(|fields| fields.subresource.is_none()).then(|| {
-            let references: Vec<OwnerReference<'_>> =
-                metadata.and_then(|m| m.get("ownerReferences")).unwrap_or_default();
-            let controller = references.iter().find(|reference| reference.controller == Some(true));
-            controller
-                .map(|it| &it.uid)
-                .or_else(|| labels.as_ref()?.get(&Text(OWNER_LABEL.into())))
-                .map(|uid| Term::owner(&uid.0))
-        });
-        let (uid, version) = (object.meta("uid"), object.version());
-        let labels = labels.iter().flatten().flat_map(|(key, value)| [&*key.0, &*value.0]);
-        let header = [&*uid, &*version].into_iter().chain(labels).collect::<Vec<_>>().join("\0");
-        Entry {
+        let mut entry = Entry {
             key: object.key(),
-            header: header.into(),
-            is_deleting: !object.meta("deletionTimestamp").is_empty(),
-            owner: owner.flatten(),
+            header: object.header(),
+            is_deleting: object.meta("deletionTimestamp") != b"null",
+            owner: None,
             packed: compress(&json, &codec.dictionary),
             object_len: object_len as u32,
             unpacked_len: json.len() as u32,
             codec: codec.clone(),
             decoded: Default::default(),
+        };
+        if applied.iter().any(|fields| fields.subresource.is_none()) {
+            entry.owner = object.controller_uid().or_else(|| entry.label(OWNER_LABEL)).map(Term::owner);
         }
+        entry
     }
 
-    /// Lists leave out the type and watches do not. It is written here, so that both give the same bytes.
-    fn write_object(&self, json: &mut Vec<u8>, object: &RawObject<'_>) {
-        json.extend_from_slice(br#"{"apiVersion":"#);
-        write_json(json, &self.api_type.api_version);
-        json.extend_from_slice(br#","kind":"#);
-        write_json(json, &self.api_type.kind);
-        json.extend_from_slice(br#","metadata":{"#);
-        object.nested.iter().for_each(|metadata| metadata.write(json, |_| true));
-        json.pop_if(|last| *last == b',');
-        json.extend_from_slice(b"},");
-        object.write(json, |name| !matches!(name, "apiVersion" | "kind"));
-        json.pop();
-        json.push(b'}');
+    fn without_managed_fields(&self, object: &RawObject<'_>) -> Vec<u8> {
+        let size: usize = object.members.iter().chain(&object.metadata).flatten().map(|part| part.len() + 1).sum();
+        let mut json = Vec::with_capacity(self.opening.len() + size + 2);
+        json.extend_from_slice(self.opening.as_bytes());
+        for (members, closing) in [(&object.metadata, &b"},"[..]), (&object.members, b"}")] {
+            for [name, value] in members {
+                [*name, b":", value, b","].into_iter().for_each(|part| json.extend_from_slice(part));
+            }
+            json.pop_if(|last| *last == b',');
+            json.extend_from_slice(closing);
+        }
+        json
     }
 
-    fn is_ours(&self, fields: &ManagedFields<'_>) -> bool {
-        fields.operation.as_ref().is_some_and(|operation| operation.0 == "Apply")
-            && fields.manager.as_ref().is_some_and(|manager| manager.0.starts_with(&*self.manager_prefix))
+    /// Our own entries. Most objects have none, which shows without parsing.
+    fn applied<'a>(&self, managed_fields: &'a [u8]) -> Vec<ManagedFields<'a>> {
+        let parsed = self.manager_prefix.find(managed_fields).and_then(|_| serde_json::from_slice(managed_fields).ok());
+        let mut entries: Vec<ManagedFields<'a>> = parsed.unwrap_or_default();
+        entries.retain(|it| it.operation == "Apply" && it.manager.as_bytes().starts_with(self.manager_prefix.needle()));
+        entries
     }
 }
 
@@ -201,10 +168,6 @@ fn compress(json: &[u8], dictionary: &[u8]) -> Box<[u8]> {
     let mut buffer = vec![0; lz4_flex::block::get_maximum_output_size(json.len())];
     let len = lz4_flex::block::compress_into_with_dict(json, &mut buffer, dictionary);
     buffer[..len.expect("the buffer has the maximum size")].into()
-}
-
-fn write_json(json: &mut Vec<u8>, value: &impl Serialize) {
-    serde_json::to_writer(json, value).expect("strings and raw JSON always serialize");
 }
 
 #[cfg(test)]
@@ -219,7 +182,7 @@ pub(super) mod tests {
     }
 
     pub fn pack(packer: &Packer, object: &Value) -> Entry {
-        packer.pack(&serde_json::from_str(&object.to_string()).unwrap())
+        packer.pack(&RawObject::read(&mut Cursor(object.to_string().as_bytes())).unwrap())
     }
 
     #[test]

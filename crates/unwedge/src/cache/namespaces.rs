@@ -1,4 +1,7 @@
-use std::sync::{Arc, OnceLock, Weak};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock, Weak},
+};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::{PartialObjectMeta, Selector};
@@ -18,13 +21,17 @@ use super::{Caches, Change, Feed, Listener, Shard, Watch, WatchSpec};
 /// let labelled = Namespaces::matching(kube::core::Expression::Equal("mesh".into(), "on".into()));
 /// let pods = Watch::<Pod>::all().in_changing_namespaces(&labelled);
 ///
-/// let listed = Namespaces::default();
+/// let (listed, list) = Namespaces::listed();
 /// let pods = Watch::<Pod>::all().in_changing_namespaces(&listed);
-/// // At any time, as from a pass that has read a list:
-/// listed.replace(["shop", "billing"]);
+/// // At any time, as from a pass that has read the names:
+/// list.replace(["shop", "billing"]);
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Namespaces(Arc<Set>);
+
+/// Says which namespaces a set has. From [`Namespaces::listed`].
+#[derive(Clone)]
+pub struct NamespaceList(Arc<Set>);
 
 #[derive(Default)]
 struct Set {
@@ -36,9 +43,8 @@ struct Set {
 
 #[derive(Default)]
 struct Members {
-    listed: Vec<String>,
-    /// None until the driver has synced.
-    matched: Option<Vec<String>>,
+    /// Sorted. None until the driver has synced, or the list is given.
+    names: Option<Vec<String>>,
     feeds: Vec<Weak<Feed>>,
 }
 
@@ -49,9 +55,11 @@ impl Namespaces {
         Self(Arc::new(Set { selector, ..Default::default() }))
     }
 
-    /// Makes these the members, beside any that a selector matches.
-    pub fn replace(&self, names: impl IntoIterator<Item = impl Into<String>>) {
-        self.0.update(|members| members.listed = names.into_iter().map(Into::into).collect());
+    /// A set that the operator fills itself. Until it first does, the set is unknown, not empty: reads wait, and the
+    /// watches are reported as waiting.
+    pub fn listed() -> (Self, NamespaceList) {
+        let set = Arc::<Set>::default();
+        (Self(set.clone()), NamespaceList(set))
     }
 
     pub(crate) fn selector(&self) -> Option<&WatchSpec> {
@@ -79,16 +87,21 @@ impl Namespaces {
     }
 }
 
+impl NamespaceList {
+    /// Makes these the members.
+    pub fn replace(&self, names: impl IntoIterator<Item = impl Into<String>>) {
+        let names: BTreeSet<String> = names.into_iter().map(Into::into).collect();
+        self.0.update(|members| members.names = Some(names.into_iter().collect()));
+    }
+}
+
 impl Set {
     fn update(&self, change: impl FnOnce(&mut Members)) {
         let mut members = self.members.lock();
         change(&mut members);
         members.feeds.retain(|feed| feed.strong_count() > 0);
-        if self.selector.is_none() || members.matched.is_some() {
-            let mut names: Vec<_> = members.listed.iter().chain(members.matched.iter().flatten()).cloned().collect();
-            names.sort();
-            names.dedup();
-            members.feeds.iter().filter_map(Weak::upgrade).for_each(|feed| feed.regroup(&names));
+        if let Some(names) = &members.names {
+            members.feeds.iter().filter_map(Weak::upgrade).for_each(|feed| feed.regroup(names));
         }
     }
 
@@ -97,7 +110,7 @@ impl Set {
         self.update(|members| {
             for shard in self.driver.get().into_iter().flat_map(|driver| driver.shards()) {
                 if let Ok(contents) = shard.read(&mut |_| {}) {
-                    members.matched = Some(contents.store.all_watched().map(|entry| entry.key.name().into()).collect());
+                    members.names = Some(contents.store.all_watched().map(|entry| entry.key.name().into()).collect());
                 }
             }
         });

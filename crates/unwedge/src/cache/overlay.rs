@@ -38,6 +38,10 @@ impl Overlay {
         self.written.is_empty() && self.deleted.is_empty()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.written.keys().chain(self.deleted.values().map(|deleted| &deleted.key))
+    }
+
     /// What a read sees, given what the watch has.
     pub fn over<'a>(&'a self, key: &Key, watched: Option<&'a Arc<Entry>>) -> Option<&'a Arc<Entry>> {
         let seen = self.written.get(key).map_or(watched, |written| written.terms.as_ref().map(|_| &written.entry));

@@ -51,6 +51,10 @@ impl Caches {
         })
     }
 
+    pub(super) fn health(&self) -> &Arc<Health> {
+        &self.common.health
+    }
+
     /// In order of resource.
     pub fn shards(&self) -> Vec<Arc<Shard>> {
         let mut watches = self.watches.lock();

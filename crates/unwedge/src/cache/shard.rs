@@ -11,7 +11,13 @@ use std::{
 use kube::core::{Expression, Selector};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use super::{Change, Entry, Indexer, Topic, Writer, ingest::Packer, query, store::Store};
+use super::{
+    Change, Entry, Indexer, Topic, Writer, field_selector,
+    ingest::{Packer, RawObject},
+    query,
+    scan::Cursor,
+    store::Store,
+};
 use crate::{
     client::{ApiType, Fault, Resource},
     error::{Error, Result, Retry, reason},
@@ -40,7 +46,7 @@ impl Source {
 pub(crate) trait Listener: Send + Sync {
     /// Called in order, after the store has changed. `is_backlog` marks what a list found.
     fn changed(&self, changes: &[Change], is_backlog: bool);
-    /// The shard has come into sync, or has broken.
+    /// The shard has come into sync, has broken, or is broken for another reason.
     fn settled(&self, shard: &Shard);
     /// These shards have joined or left the feed.
     fn regrouped(&self, moved: &[Arc<Shard>]);
@@ -98,6 +104,11 @@ impl Shard {
         self.required_by.load(Relaxed) > 0
     }
 
+    /// Whether a fault of this reason only means that the cluster lacks an optional type.
+    pub(super) fn may_lack(&self, reason: &str) -> bool {
+        reason == reason::TYPE_MISSING && !self.is_required()
+    }
+
     /// The reason word, if it is not in sync.
     pub fn trouble(&self) -> Option<&'static str> {
         let glance = self.glance.lock();
@@ -121,7 +132,11 @@ impl Shard {
             resource: resource.to_string(),
             namespace: namespace.clone(),
             selector: (!selectors.is_empty()).then(|| selectors.join(",")),
-            state: glance.state,
+            state: if glance.reason.is_some_and(|reason| self.may_lack(reason)) {
+                WatchState::Absent
+            } else {
+                glance.state
+            },
             required: self.is_required(),
             objects: glance.objects,
         }
@@ -136,6 +151,10 @@ impl Shard {
             |entry: &Arc<Entry>| Change { old: None, new: Some(entry.clone()), terms: Vec::new(), echo_of: None };
         let changes: Vec<_> = self.contents.read().store.all_watched().map(added).collect();
         listener.changed(&changes, true);
+    }
+
+    pub(super) fn ignore(&self, listeners: &[Weak<dyn Listener>]) {
+        self.listeners.lock().retain(|listener| !listeners.iter().any(|other| other.ptr_eq(listener)));
     }
 
     /// The version of an object that all listeners have heard of, with `look`'s result from that same moment.
@@ -173,7 +192,7 @@ impl Shard {
 
     /// Packs the server's answer to one of our writes.
     pub fn pack(&self, json: &[u8]) -> Result<Arc<Entry>> {
-        let object = serde_json::from_slice(json).map_err(|error| Fault::malformed(&error).into_error())?;
+        let object = RawObject::read(&mut Cursor(json)).map_err(|error| Fault::malformed(&error).into_error())?;
         Ok(Arc::new(self.packer()?.pack(&object)))
     }
 
@@ -201,7 +220,7 @@ impl Shard {
         let store = &mut self.contents.write().store;
         // Only the server knows whether a new object passes a field selector.
         let has_fields = self.source.fields.is_empty()
-            || self.source.fields == format!("metadata.name={}", entry.key.name())
+            || self.source.fields == field_selector([("metadata.name", entry.key.name())])
             || store.watched(&entry.key).is_some();
         let is_selected = has_fields && query::matches(&self.source.labels, |key| entry.label(key));
         store.note_write(entry.clone(), is_selected, writer, Instant::now());
@@ -276,10 +295,10 @@ impl Shard {
         }
         // Only now, so that no controller starts, and no probe passes, before the keys are queued.
         let mut glance = self.glance.lock();
-        let before = glance.state;
+        let before = (glance.state, glance.reason);
         *glance = Glance { state, reason, objects, has_synced: glance.has_synced || state == WatchState::Synced };
         drop(glance);
-        if state != before {
+        if (state, reason) != before {
             listeners().for_each(|listener| listener.settled(self));
         }
     }

@@ -130,6 +130,7 @@ impl Store {
 
     /// A complete list, begun at `begun`. Its version may be lower than ours, if etcd was restored.
     pub fn replace(&mut self, mut entries: Vec<Arc<Entry>>, version: &str, begun: Instant) -> Vec<Change> {
+        let shown: Vec<_> = self.overlay.keys().map(|key| (key.clone(), self.get(key).cloned())).collect();
         entries.sort_by(|left, right| left.key.cmp(&right.key));
         let is_gone = |key: &&Key| entries.binary_search_by(|entry| entry.key.cmp(key)).is_err();
         let gone: Vec<_> = self.objects.keys().filter(is_gone).cloned().collect();
@@ -137,6 +138,14 @@ impl Store {
         changes.extend(entries.into_iter().filter_map(|entry| self.set(&entry.key.clone(), Some(entry))));
         self.overlay.forget_before(begun);
         self.advance(version);
+        // A write of ours that was undone before the watch saw it is a change to whoever has read it.
+        for (key, old) in shown {
+            let new = self.get(&key).cloned();
+            if old.as_ref().zip(new.as_ref()).map_or(old.is_some() != new.is_some(), |(old, new)| !old.is_same(new)) {
+                let terms = old.iter().chain(&new).flat_map(|entry| self.terms_of(entry)).collect();
+                changes.push(Change { old, new, terms, echo_of: None });
+            }
+        }
         changes
     }
 

@@ -118,13 +118,19 @@ impl Sync {
             phase: self.phase,
             retry_after: fault.retry_after(),
             was_silent: fault.was_silent,
-            is_expired: fault.is_expired(),
+            // An event that the server cannot send would fail again at each resumption, and a list gets past it.
+            is_expired: fault.is_expired() || (self.phase != Phase::Request && fault.reason == reason::FAILED),
         };
         let verdict = self.recovery.failed(failure, Instant::now());
         self.is_type_stale |= fault.reason == reason::TYPE_MISSING;
         if verdict.report {
             let error = fault.clone().into_error();
-            self.flag.raise(&if self.shard.is_required() { error } else { error.waiting() });
+            if !self.shard.may_lack(fault.reason) {
+                self.flag.raise(&if self.shard.is_required() { error } else { error.waiting() });
+            } else if self.shard.trouble() != Some(fault.reason) {
+                self.flag.clear();
+                tracing::info!("{} waits for its type, which is optional", self.shard);
+            }
             self.shard.mark_broken(&fault);
             self.common.health.changed();
         } else {
@@ -269,10 +275,10 @@ impl Sync {
         true
     }
 
-    fn apply(&mut self, packer: &Packer, event: &Event<RawObject<'_>>) {
+    fn apply(&mut self, packer: &Packer, event: &Event<'_>) {
         let version = event.object.version();
         match event.r#type {
-            EventType::Added | EventType::Modified => {
+            EventType::Put => {
                 let entry = Arc::new(packer.pack(&event.object));
                 self.shard.apply_event(|store| store.put(entry));
             }
@@ -331,11 +337,15 @@ impl Events {
     }
 }
 
-fn parse(line: &[u8]) -> Result<Event<RawObject<'_>>, Fault> {
-    let event: Event<RawObject<'_>> = serde_json::from_slice(line).map_err(|error| Fault::malformed(&error))?;
+fn parse(line: &[u8]) -> Result<Event<'_>, Fault> {
+    let event = Event::read(line).map_err(|error| Fault::malformed(&error))?;
     if event.r#type != EventType::Error {
         return Ok(event);
     }
-    let refusal: Event<Status> = serde_json::from_slice(line).map_err(|error| Fault::malformed(&error))?;
+    #[derive(serde::Deserialize)]
+    struct Refusal {
+        object: Status,
+    }
+    let refusal: Refusal = serde_json::from_slice(line).map_err(|error| Fault::malformed(&error))?;
     Err(Fault::of_status(refusal.object))
 }

@@ -141,7 +141,8 @@ impl<T> Watch<T> {
         self
     }
 
-    /// Lets the operator be ready without this watch. Its trouble is still reported, and reads of it still wait.
+    /// Lets the operator be ready without this watch. Its trouble is still reported, unless it is only that the cluster
+    /// lacks the type. Reads of it still wait, so ask [`is_served`](crate::Reader::is_served) first.
     pub fn optional(mut self) -> Self {
         self.spec.is_optional = true;
         self
@@ -156,7 +157,8 @@ impl<T> Watch<T> {
 impl<T: DeserializeOwned + Send + Sync + 'static> Watch<T> {
     /// Lets an update wake passes only if `matters(old, new)`. The cache stays current either way.
     ///
-    /// It never hides a creation, a deletion or the start of one, nor an update on which it panics.
+    /// It never hides a creation, a deletion or the start of one, an update on which it panics, or an update of something that
+    /// a stuck pass has read.
     pub fn wake_if(mut self, matters: impl Fn(&T, &T) -> bool + Send + Sync + 'static) -> Self {
         self.spec.filter = Some(Arc::new(move |old, new| Ok(matters(&*old.decode_shared()?, &*new.decode_shared()?))));
         self
@@ -170,7 +172,11 @@ impl WatchSpec {
 
     /// Whether an object can leave the watch without being deleted.
     pub fn has_selector(&self) -> bool {
-        !self.labels.is_empty() || !self.fields.is_empty()
+        !self.labels.is_empty() || self.has_field_selector()
+    }
+
+    pub fn has_field_selector(&self) -> bool {
+        !self.fields.is_empty()
     }
 
     pub fn admits_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
@@ -205,16 +211,20 @@ impl WatchSpec {
     pub(super) fn source(&self) -> Source {
         let mut labels = self.labels.clone();
         labels.sort();
-        let name = self.name.iter().map(|name| ("metadata.name", name));
-        let fields = name.chain(self.fields.iter().map(|(path, value)| (&**path, value)));
-        let escape = |value: &str| value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let name = self.name.iter().map(|name| ("metadata.name", &**name));
+        let fields = name.chain(self.fields.iter().map(|(path, value)| (&**path, &**value)));
         Source {
             resource: self.resource.clone(),
             namespace: None,
             api_type: self.api_type.clone(),
             labels,
-            fields: fields.map(|(path, value)| format!("{path}={}", escape(value))).collect::<Vec<_>>().join(","),
+            fields: field_selector(fields),
             is_metadata_only: self.is_metadata_only,
         }
     }
+}
+
+pub(crate) fn field_selector<'a>(fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let escape = |value: &str| value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    fields.into_iter().map(|(path, value)| format!("{path}={}", escape(value))).collect::<Vec<_>>().join(",")
 }

@@ -1,14 +1,11 @@
 //! Cuts lists and watches into objects as their bytes arrive, so that memory does not grow with a page. No I/O.
 
-use serde::{
-    Deserialize,
-    de::{Error as _, IgnoredAny},
+use serde::Deserialize;
+
+use super::{
+    ingest::RawObject,
+    scan::{Cursor, Result, Stop},
 };
-use serde_json::Error;
-
-use super::ingest::{RawObject, Text};
-
-type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Far above what etcd stores. A server that sends more in one object is refused.
 const MAX_OBJECT_BYTES: usize = 64 << 20;
@@ -51,23 +48,21 @@ impl Page {
         self.parse(each)?;
         match self.place == Place::End && !self.meta.resource_version.is_empty() {
             true => Ok(self.meta),
-            false => Err(Error::custom("the list is incomplete")),
+            false => Err(Stop::NeedMore),
         }
     }
 
     fn parse(&mut self, each: &mut impl FnMut(RawObject<'_>)) -> Result<()> {
-        // Stopping at a brace means that no number is cut, which serde_json would call a syntax error.
-        let whole = &self.buffer[..memchr::memrchr(b'}', &self.buffer).map_or(0, |last| last + 1)];
-        let mut rest = whole;
+        let mut rest = &self.buffer[..];
         loop {
             let mut cursor = Cursor(rest);
             match step(self.place, &mut cursor, &mut self.meta, each) {
                 Ok(place) => (self.place, rest) = (place, cursor.0),
                 Err(Stop::NeedMore) => break,
-                Err(Stop::Bad(error)) => return Err(error),
+                Err(bad) => return Err(bad),
             }
         }
-        let used = whole.len() - rest.len();
+        let used = self.buffer.len() - rest.len();
         self.buffer.drain(..used);
         self.unparsed = self.buffer.len();
         within_limit(self.unparsed)
@@ -79,76 +74,60 @@ fn step(
     cursor: &mut Cursor<'_>,
     meta: &mut ListMeta,
     each: &mut impl FnMut(RawObject<'_>),
-) -> Result<Place, Stop> {
-    let next = match (place, cursor.peek()?) {
-        (Place::Start, b'{') | (Place::Items, b']') => Place::Members,
-        (Place::Members, b'}') => Place::End,
-        (Place::Members | Place::Items, b',') => place,
-        (Place::Items, _) => return cursor.value().map(each).map(|()| place),
-        (Place::Members, _) => {
-            let Text(name) = cursor.value()?;
-            if cursor.peek()? != b':' {
-                return Err(Stop::Bad(Error::custom("expected a colon")));
+) -> Result<Place> {
+    match place {
+        Place::Start if cursor.eat(b'{')? => Ok(Place::Members),
+        Place::Members | Place::Items if cursor.eat(b',')? => Ok(place),
+        Place::Items if cursor.eat(b']')? => Ok(Place::Members),
+        Place::Items => RawObject::read(cursor).map(each).map(|()| place),
+        Place::Members if cursor.eat(b'}')? => Ok(Place::End),
+        Place::Members => match cursor.name()? {
+            br#""items""# if cursor.eat(b'[')? => Ok(Place::Items),
+            br#""metadata""# => {
+                *meta = serde_json::from_slice(cursor.value()?).map_err(|_| Stop::Bad("expected a list's metadata"))?;
+                Ok(place)
             }
-            cursor.skip();
-            match (&*name, cursor.peek()?) {
-                ("items", b'[') => Place::Items,
-                ("metadata", _) => return cursor.value().map(|value| *meta = value).map(|()| place),
-                _ => return cursor.value().map(|IgnoredAny| place),
-            }
-        }
-        (Place::Start | Place::End, _) => return Err(Stop::Bad(Error::custom("expected one list"))),
-    };
-    cursor.skip();
-    Ok(next)
-}
-
-enum Stop {
-    NeedMore,
-    Bad(Error),
-}
-
-struct Cursor<'a>(&'a [u8]);
-
-impl<'a> Cursor<'a> {
-    fn peek(&mut self) -> Result<u8, Stop> {
-        self.0 = self.0.trim_ascii_start();
-        self.0.first().copied().ok_or(Stop::NeedMore)
-    }
-
-    fn skip(&mut self) {
-        self.0 = &self.0[1..];
-    }
-
-    fn value<T: Deserialize<'a>>(&mut self) -> Result<T, Stop> {
-        let mut values = serde_json::Deserializer::from_slice(self.0).into_iter();
-        let value = values.next().ok_or(Stop::NeedMore)?;
-        self.0 = &self.0[values.byte_offset()..];
-        value.map_err(|error| if error.is_eof() { Stop::NeedMore } else { Stop::Bad(error) })
+            _ => cursor.value().map(|_| place),
+        },
+        Place::Start | Place::End => cursor.peek().and(Err(Stop::Bad("expected one list"))),
     }
 }
 
 fn within_limit(bytes: usize) -> Result<()> {
-    match bytes > MAX_OBJECT_BYTES {
-        true => Err(Error::custom(format!("one object is larger than {} MiB", MAX_OBJECT_BYTES >> 20))),
-        false => Ok(()),
-    }
+    if bytes > MAX_OBJECT_BYTES { Err(Stop::Bad("one object is larger than 64 MiB")) } else { Ok(()) }
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
-#[serde(rename_all = "UPPERCASE")]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum EventType {
-    Added,
-    Modified,
+    /// Added or modified.
+    Put,
     Deleted,
     Bookmark,
     Error,
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Event<O> {
+pub(crate) struct Event<'a> {
     pub r#type: EventType,
-    pub object: O,
+    pub object: RawObject<'a>,
+}
+
+impl<'a> Event<'a> {
+    pub fn read(line: &'a [u8]) -> Result<Self> {
+        let (mut word, mut object) = (&[][..], None);
+        Cursor(line).members(|name, cursor| match name {
+            br#""object""# => RawObject::read(cursor).map(|read| object = Some(read)),
+            br#""type""# => cursor.value().map(|value| word = value),
+            _ => cursor.value().map(drop),
+        })?;
+        let r#type = match word {
+            br#""ADDED""# | br#""MODIFIED""# => EventType::Put,
+            br#""DELETED""# => EventType::Deleted,
+            br#""BOOKMARK""# => EventType::Bookmark,
+            br#""ERROR""# => EventType::Error,
+            _ => return Err(Stop::Bad("expected the type of a watch event")),
+        };
+        Ok(Self { r#type, object: object.ok_or(Stop::Bad("expected the object of a watch event"))? })
+    }
 }
 
 /// The lines of a watch, each one event.

@@ -113,6 +113,8 @@ fn pool(dialer: Dialer<Stream>) -> Pool {
         .http2_keep_alive_while_idle(true)
         // What has arrived and is not yet read stays in memory, so a list must not run far ahead of its reader.
         .http2_initial_stream_window_size(512 << 10)
+        // Most objects then arrive in one piece.
+        .http2_max_frame_size(128 << 10)
         .build(dialer)
 }
 

@@ -1,15 +1,32 @@
-//! Notices whether a pass did something that can wake a controller, by whichever handle or raw client.
+//! What happens to a pass in code that does not have its `Context`: a raw client, a trigger, a lazy handle.
 
 use std::cell::Cell;
 
+#[derive(Default)]
+struct Notes {
+    had_effect: Cell<bool>,
+    has_doubt: Cell<bool>,
+}
+
 tokio::task_local! {
-    static HAD_EFFECT: Cell<bool>;
+    static NOTES: Notes;
 }
 
+/// The pass did something that can wake a controller.
 pub(crate) fn note_effect() {
-    HAD_EFFECT.try_with(|had| had.set(true)).ok();
+    NOTES.try_with(|notes| notes.had_effect.set(true)).ok();
 }
 
+/// A read failed. Even if the pass goes on, it does not know all that it wants.
+pub(crate) fn note_doubt() {
+    NOTES.try_with(|notes| notes.has_doubt.set(true)).ok();
+}
+
+pub(crate) fn has_doubt() -> bool {
+    NOTES.try_with(|notes| notes.has_doubt.get()).unwrap_or(false)
+}
+
+/// Runs a pass, and tells whether it had an effect.
 pub(crate) async fn with_effects<T>(work: impl Future<Output = T>) -> (T, bool) {
-    HAD_EFFECT.scope(Cell::new(false), async { (work.await, HAD_EFFECT.with(Cell::get)) }).await
+    NOTES.scope(Notes::default(), async { (work.await, NOTES.with(|notes| notes.had_effect.get())) }).await
 }

@@ -44,7 +44,7 @@ fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Fault> {
 }
 
 /// The server reads an apply as YAML, which refuses or folds some characters that JSON leaves bare in strings.
-fn as_yaml(object: &Value) -> String {
+pub fn as_yaml(object: &Value) -> String {
     let json = object.to_string();
     let is_unsafe =
         |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');

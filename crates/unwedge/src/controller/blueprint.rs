@@ -78,6 +78,11 @@ pub(super) fn enter(env: &Env, name: &str) -> Result<Option<Arc<Core>>> {
         return Err(error.fix(format!("use up to {MAX_NAME_BYTES} letters, digits, and inner '-', '_' and '.'")));
     }
     let mut controllers = env.controllers.lock();
+    if controllers.get(name).is_some_and(|core| core.state.lock().gate == Gate::Closed) {
+        return Err(Error::internal(format!("the controller {name} is still being removed"))
+            .reason("Removing")
+            .waiting());
+    }
     let is_free = !controllers.contains_key(name);
     Ok(is_free.then(|| controllers.entry(name.into()).or_insert(Core::new(env, name)).clone()))
 }
@@ -109,6 +114,10 @@ impl Blueprint {
     /// Starts the watches, workers and tasks on the current runtime.
     pub fn start(self) {
         let Self { core, handler, routers, chores, workers, deadline, .. } = self;
+        core.update(|state, _| {
+            (state.workers, state.deadline) = (workers, deadline);
+            state.schedule.set_workers(workers);
+        });
         routers.into_iter().for_each(|router| core.attach(router));
         let flag = |name: &str| core.flag(SubjectKind::Task, name.into());
         let mut tasks = Vec::new();
@@ -136,8 +145,7 @@ impl Blueprint {
         // It may have been removed while it was being set up.
         let mut state = core.state.lock();
         if state.gate == Gate::Unstarted {
-            (state.gate, state.workers, state.deadline) = (Gate::Syncing, workers, deadline);
-            state.schedule.set_workers(workers);
+            state.gate = Gate::Syncing;
             *core.tasks.lock() = tasks;
         }
         drop(state);

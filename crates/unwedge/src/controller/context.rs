@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     cache::{Entry, Feed, Lookup, Query, Shard, Topic},
+    client::note_doubt,
     error::{Error, Result},
     key::Key,
 };
@@ -36,7 +37,7 @@ pub(super) struct Intent {
     pub marks: Vec<Mark>,
     /// The UIDs of the children that are not to be pruned.
     pub kept: HashSet<Box<str>>,
-    /// Reads and applies that failed or were cancelled. Even if the pass went on, it does not know all that it wants.
+    /// Reasons to prune nothing: applies that failed or were cancelled, and the author's word.
     pub loose_ends: usize,
     /// The object is being deleted, and is no longer ours to write.
     pub is_released: bool,
@@ -52,23 +53,34 @@ impl Context {
         &self.key
     }
 
+    /// Has this pass prune no children. Call it before ending early as done, as for an object that is paused.
+    ///
+    /// ```
+    /// # fn example(cx: &unwedge::Context, is_paused: bool) -> unwedge::Result<unwedge::Outcome> {
+    /// if is_paused {
+    ///     cx.keep_children();
+    ///     return Ok(unwedge::Outcome::Done);
+    /// }
+    /// # Ok(unwedge::Outcome::Done) }
+    /// ```
+    pub fn keep_children(&self) {
+        self.intent.lock().loose_ends += 1;
+    }
+
     pub(super) fn get(&self, feed: &Arc<Feed>, key: &Key) -> Result<Option<Arc<Entry>>> {
         self.core.listen_to(feed);
-        self.noting_failure(feed.get(key, self.key.namespace(), &mut |topic| self.subscribe(topic)))
+        feed.get(key, self.key.namespace(), &mut |topic| self.subscribe(topic)).inspect_err(|_| note_doubt())
     }
 
     pub(super) fn select(&self, feed: &Arc<Feed>, query: &Query, lookup: Lookup<'_>) -> Result<Vec<Arc<Entry>>> {
         self.core.listen_to(feed);
-        self.noting_failure(feed.select(query, lookup, self.key.namespace(), &mut |topic| self.subscribe(topic)))
+        feed.select(query, lookup, self.key.namespace(), &mut |topic| self.subscribe(topic))
+            .inspect_err(|_| note_doubt())
     }
 
     pub(super) fn is_served(&self, feed: &Arc<Feed>) -> Result<bool> {
         self.core.listen_to(feed);
-        self.noting_failure(feed.is_served(self.key.namespace(), &mut |topic| self.subscribe(topic)))
-    }
-
-    pub(super) fn noting_failure<T>(&self, read: Result<T>) -> Result<T> {
-        read.inspect_err(|_| self.intent.lock().loose_ends += 1)
+        feed.is_served(self.key.namespace(), &mut |topic| self.subscribe(topic)).inspect_err(|_| note_doubt())
     }
 
     /// Reads the object of the pass's own key from a feed that the controller follows, and makes it the subject.
@@ -115,8 +127,11 @@ impl Context {
         self.trace.lock().topics.push(fact);
     }
 
-    pub(super) fn recalls(&self, fact: Topic) -> bool {
-        self.core.state.lock().subscriptions.had(&self.key, fact)
+    /// Whether the last pass kept this fact. If so, this one does too.
+    pub(super) fn still_recalls(&self, fact: Topic) -> bool {
+        let is_recalled = self.core.state.lock().subscriptions.had(&self.key, fact);
+        self.trace.lock().topics.extend(is_recalled.then_some(fact));
+        is_recalled
     }
 
     pub(super) fn subscribe(&self, topic: Topic) {

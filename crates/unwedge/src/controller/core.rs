@@ -18,12 +18,14 @@ use super::{
 use crate::{
     cache::{Change, Entry, Feed, Shard, Topic},
     client::Client,
-    error::Result,
+    error::{Error, Result, Retry},
     health::{ControllerMetrics, Flag, Health, Task},
     key::Key,
     status::{SubjectKind, WatchState},
 };
 
+/// Losing a race is routine. Losing more than this many in a row is reported.
+pub(super) const QUIET_CONFLICTS: u32 = 3;
 /// Past this many changes during one pass, they are no longer told from the echoes of its writes.
 const MAX_STAMPS: usize = 4096;
 
@@ -275,10 +277,15 @@ impl Core {
         shards.iter().filter(|shard| shard.is_for(entry)).for_each(visit);
     }
 
+    pub(super) fn is_routine_race(&self, key: &Key, error: &Error) -> bool {
+        error.0.retry == Retry::Conflict
+            && self.flags.lock().conflicts.get(key).is_none_or(|&lost| lost < QUIET_CONFLICTS)
+    }
+
     /// Whether the key is in a namespace that this controller no longer looks after.
     pub(super) fn has_let_go(&self, key: &Key) -> bool {
         let followed = self.feeds(|router| router.follows);
-        !followed.is_empty() && !followed.iter().any(|feed| feed.covers(key.namespace()))
+        key.namespace().is_some() && !followed.is_empty() && !followed.iter().any(|feed| feed.covers(key.namespace()))
     }
 
     /// Starts no more passes, gives those under way until `deadline`, and then ends all of the controller's tasks.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::core::{Core, Gate};
+use super::core::{Core, Gate, QUIET_CONFLICTS};
 use crate::{
     health::{Now, Task},
     key::Key,
@@ -51,7 +51,7 @@ impl Core {
         // Read after `busy`: a pass raises its flag before it ends, so a stuck object never looks done.
         let flags = self.flags.lock();
         let causes = [&flags.stuck, &flags.hot].into_iter().filter_map(|flags| flags.get(key)?.describe(now)).collect();
-        let busy = busy || flags.conflicts.contains_key(key);
+        let busy = busy || flags.conflicts.get(key).is_some_and(|&lost| lost <= QUIET_CONFLICTS);
         let next_try = next_try.map(|at| now.wall(at));
         Some(ObjectStatus { controller: self.name.to_string(), resource_version, busy, next_try, causes })
     }

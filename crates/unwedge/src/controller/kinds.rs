@@ -138,7 +138,7 @@ impl<R: Reconciler> Controller<ByObject> for R {
 
 /// Whether the author has written `finalize`: the future of any `async fn` has at least a byte of state. A separate
 /// switch could be forgotten, and the clean-up would then silently never run.
-fn has_finalize<R: Reconciler>() -> bool {
+pub(super) fn has_finalize<R: Reconciler>() -> bool {
     fn size_of_result<'a, R: Reconciler, F>(_: fn(&'a R, &'a R::Object, &'a Context) -> F) -> usize {
         size_of::<F>()
     }

@@ -73,6 +73,18 @@ impl Router {
         }
     }
 
+    /// What the filter finds dull may be just what a pass is waiting for. One that is running may be about to.
+    fn wake_stuck(&self, core: &Core, change: &Change, lane: Lane) {
+        let state = core.state.lock();
+        let subscribers = self.feed.topics(change).flat_map(|topic| state.subscriptions.subscribers(topic));
+        let mut keys: Vec<_> = subscribers.map(|key| (key.clone(), state.running.contains_key(key))).collect();
+        drop(state);
+        let flags = core.flags.lock();
+        keys.retain(|(key, is_running)| !is_echo(core, change, key) && (*is_running || flags.stuck.contains_key(key)));
+        drop(flags);
+        core.update(|state, now| keys.iter().for_each(|(key, _)| state.wake_for(key, change, lane, now)));
+    }
+
     /// Maps an object's versions: those of a change, and any still owed. Returns whether all went well.
     fn map(&self, core: &Core, key: &Key, change: Option<&Change>, keys: &mut Vec<Key>) -> bool {
         let mut unmapped = self.unmapped.lock();
@@ -123,12 +135,20 @@ impl Router {
     }
 }
 
+fn is_echo(core: &Core, change: &Change, key: &Key) -> bool {
+    change.echo_of.as_ref().is_some_and(|(controller, writer)| *controller == core.id && writer == key)
+}
+
 impl Listener for Router {
     fn changed(&self, changes: &[Change], is_backlog: bool) {
         let Some(core) = self.core.upgrade() else { return };
         let lane = if is_backlog { Lane::Backlog } else { Lane::Change };
         let mut keys = Vec::new();
-        for change in changes.iter().filter(|change| self.passes_filter(&core, change)) {
+        for change in changes {
+            if !self.passes_filter(&core, change) {
+                self.wake_stuck(&core, change, lane);
+                continue;
+            }
             let own_key = change.key();
             if !self.mappers.is_empty() {
                 self.map(&core, own_key, Some(change), &mut keys);
@@ -147,9 +167,7 @@ impl Listener for Router {
                         self.feed.topics(change).flat_map(|topic| state.subscriptions.subscribers(topic)).cloned(),
                     );
                 }
-                let writer =
-                    change.echo_of.as_ref().filter(|(controller, _)| *controller == core.id).map(|(_, key)| key);
-                for key in keys.drain(..).filter(|key| Some(key) != writer) {
+                for key in keys.drain(..).filter(|key| !is_echo(&core, change, key)) {
                     state.schedule.note_trigger(&key, || format!("{} {own_key}", self.feed.spec.resource));
                     state.wake_for(&key, change, lane, now);
                 }

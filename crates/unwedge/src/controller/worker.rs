@@ -20,8 +20,6 @@ use crate::{
     status::{State, SubjectKind},
 };
 
-/// Losing a race is routine. Losing this many in a row is reported.
-const QUIET_CONFLICTS: u32 = 3;
 /// An author's short deadline is for their own code, not for our writes after it.
 const SHORTEST_CONCLUSION: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_ABORT: Duration = Duration::from_secs(5);
@@ -122,13 +120,13 @@ impl Pass {
 
     fn stuck(&self, error: &Error) -> Ending {
         let (core, key, pass) = (&self.cx.core, self.cx.key(), format!("{:016x}", self.id));
+        let is_routine = core.is_routine_race(key, error);
         let (metrics, mut flags) = (&core.metrics, core.flags.lock());
-        let conflicts = flags.conflicts.remove(key).unwrap_or_default() + 1;
-        let flag = core.flag(SubjectKind::Object, key.clone());
-        let cause = flag.cause_of(error);
-        let is_known = flags.stuck.get(key).and_then(Flag::cause).is_some_and(|known| **known == cause);
-        if error.0.retry == Retry::Conflict && conflicts <= QUIET_CONFLICTS && !is_known {
+        let conflicts = flags.conflicts.remove(key).unwrap_or_default().saturating_add(1);
+        if error.0.retry == Retry::Conflict {
             flags.conflicts.insert(key.clone(), conflicts);
+        }
+        if is_routine {
             metrics.requeue.inc();
             tracing::debug!(
                 controller = &*core.name,
@@ -142,6 +140,8 @@ impl Pass {
             return Ending::Repeat(Pacing::default().backoff(conflicts) / 4);
         }
 
+        let flag = core.flag(SubjectKind::Object, key.clone());
+        let cause = flag.cause_of(error);
         let counted = [
             (&metrics.waiting, cause.state == State::Waiting),
             (&metrics.error, cause.state != State::Waiting),

@@ -23,8 +23,8 @@ use crate::{
     status::Status,
 };
 
-/// Passes mostly wait, and each thread costs memory. `TOKIO_WORKER_THREADS` overrides this.
-const WORKER_THREADS: usize = 2;
+/// Passes mostly wait, and a second thread would be woken for each event. `TOKIO_WORKER_THREADS` overrides this.
+const WORKER_THREADS: usize = 1;
 
 type HealthCallback = Arc<dyn Fn(&Status) + Send + Sync>;
 

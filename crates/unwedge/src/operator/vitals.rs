@@ -16,7 +16,7 @@ use crate::{
     error::{Error, Result, reason},
     health::{Now, Task},
     key::Key,
-    status::{Cause, ObjectStatus, State, Status, SubjectKind},
+    status::{ObjectStatus, Status, SubjectKind},
 };
 
 const BEAT: Duration = Duration::from_secs(1);
@@ -88,7 +88,7 @@ impl Vitals {
             replica: self.replica.clone(),
             started: self.started,
             now: now.wall(now.0),
-            healthy: !causes.iter().any(is_breakage),
+            healthy: causes.iter().all(|cause| cause.subject == SubjectKind::Object),
             ready: passes(&self.readiness()),
             live: passes(&self.liveness()),
             causes,
@@ -153,12 +153,6 @@ impl Vitals {
         let fix = "restart the operator; in its code, move blocking calls into tokio::task::spawn_blocking";
         Some(Error::internal(message).reason(reason::TIMED_OUT).fix(fix))
     }
-}
-
-/// A cluster that lacks an optional type is not broken.
-fn is_breakage(cause: &Cause) -> bool {
-    let optional_and_absent = (SubjectKind::Watch, State::Waiting, reason::TYPE_MISSING);
-    cause.subject != SubjectKind::Object && (cause.subject, cause.state, &*cause.reason) != optional_and_absent
 }
 
 fn passes(checks: &[Check]) -> bool {

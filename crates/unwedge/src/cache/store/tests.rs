@@ -84,7 +84,7 @@ fn a_list_after_a_restore_undoes_later_history_and_our_pending_writes() {
 
     let changes = store.replace(vec![object("edited", "5", "after"), object("same", "3", "")], "5", Instant::now());
     let changed: Vec<_> = changes.iter().map(|change| (change.key().name(), change.new.is_some())).collect();
-    assert_eq!(changed, [("undone", false), ("edited", true)]);
+    assert_eq!(changed, [("undone", false), ("edited", true), ("pending", false)]);
     assert_eq!(names(store.select(Term::ANY, None)), ["edited@5", "same@3"]);
 }
 

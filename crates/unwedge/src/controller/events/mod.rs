@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::{Context, core::Core};
 use crate::{
     client::{ApiType, Fault},
-    error::{Error, Result, clipped},
+    error::{Error, Result, clipped, reason},
     health::{Now, Pacing},
     status::{State, SubjectKind},
 };
@@ -70,7 +70,7 @@ impl Events {
 
     pub(super) async fn keep_sending(self, core: Arc<Core>) -> Result<()> {
         let (mut flag, mut pacing) = (core.flag(SubjectKind::Task, "events".into()), Pacing::default());
-        let mut failing_since = None;
+        let mut failing_since = foldhash::HashMap::default();
         loop {
             let next = self.0.outbox.lock().next(Instant::now());
             let series = match next {
@@ -84,19 +84,26 @@ impl Events {
                     continue;
                 }
             };
+            let namespace = series.event.key.namespace();
             match write(&core, &series).await {
                 Err(fault) if !fault.is_about_the_object() => {
-                    let age = failing_since.get_or_insert_with(Instant::now).elapsed();
+                    let age = failing_since.entry(namespace.map(String::from)).or_insert_with(Instant::now).elapsed();
                     let pause = fault.retry_after().unwrap_or_default().max(pacing.probe(age));
+                    let is_everywhere = reason::OF_THE_SERVER.contains(&fault.reason);
                     flag.raise(&fault.into_error().within("cannot send events"));
-                    tokio::time::sleep(pause).await;
+                    match is_everywhere {
+                        true => tokio::time::sleep(pause).await,
+                        false => self.0.outbox.lock().postpone(namespace, Instant::now() + pause),
+                    }
                 }
                 // As in a namespace that is being deleted. No retry mends that, and the others should not wait.
                 written => {
                     core.metrics.dropped_events.inc_by(written.is_err().into());
                     self.0.outbox.lock().sent(&series, Instant::now());
-                    failing_since = None;
-                    flag.clear();
+                    failing_since.remove(&namespace.map(String::from));
+                    if failing_since.is_empty() {
+                        flag.clear();
+                    }
                 }
             }
         }

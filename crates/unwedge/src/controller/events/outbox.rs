@@ -97,6 +97,18 @@ impl Outbox {
         }
     }
 
+    /// Holds back all that is due in one namespace, so that the others go on.
+    pub fn postpone(&mut self, namespace: Option<&str>, until: Instant) {
+        for series in
+            self.series.values_mut().filter(|it| it.event.key.namespace() == namespace && it.not_before < until)
+        {
+            if self.due.remove(&(series.not_before, series.id)) {
+                series.not_before = until;
+                self.due.insert((until, series.id));
+            }
+        }
+    }
+
     fn sweep(&mut self, now: Instant) {
         if self.next_sweep.is_none_or(|at| at <= now) {
             self.next_sweep = Some(now + RESEND_EVERY);

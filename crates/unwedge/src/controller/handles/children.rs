@@ -45,7 +45,8 @@ impl<T> Children<T> {
     }
 
     /// When a change cannot be made in place, as to an immutable field, deletes the child and makes it anew. That loses
-    /// what it holds. A change that would be refused for a new object too deletes nothing.
+    /// what it holds. Nothing is deleted for a change that would be refused for a new object too, for one that an
+    /// admission policy refuses, or only to undo someone else's edit.
     #[must_use]
     pub fn replace_if_immutable(mut self) -> Self {
         self.brood.may_replace = true;

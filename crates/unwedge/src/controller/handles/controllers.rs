@@ -64,7 +64,8 @@ impl Trigger {
 pub struct Controllers(pub(in crate::controller) Arc<Env>);
 
 impl Controllers {
-    /// Sets up a controller and starts it. If one of that name is running, this does nothing.
+    /// Sets up a controller and starts it. If one of that name is running, this does nothing; if one is being
+    /// removed, the error makes the pass wait.
     #[track_caller]
     pub fn add<K, C: Controller<K>>(&self, name: &str, build: impl FnOnce(&mut Setup) -> C) -> Result<()> {
         let origin = Origin::caller();

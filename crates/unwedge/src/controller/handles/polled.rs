@@ -13,6 +13,7 @@ use tokio::{sync::Notify, time::MissedTickBehavior};
 
 use crate::{
     cache::Topic,
+    client::note_doubt,
     controller::{Context, core::Core},
     error::{Error, Origin, Result, Retry, reason},
     health::within_deadline,
@@ -41,23 +42,36 @@ struct Snapshot<V> {
     topic: Topic,
     /// The last good result, and whether it is the last result.
     state: Mutex<(HashMap<Key, V>, bool)>,
+    /// Keys whose pass has read a value. True until the pass that looks once more.
+    readers: Mutex<HashMap<Key, bool>>,
 }
 
 impl<V: Clone + PartialEq> PolledAll<V> {
     pub(in crate::controller) fn new(name: &str) -> Self {
-        Self(Arc::new(Snapshot { name: name.into(), topic: Topic::of(crate::unique_id()), state: Mutex::default() }))
+        Self(Arc::new(Snapshot {
+            name: name.into(),
+            topic: Topic::of(crate::unique_id()),
+            state: Mutex::default(),
+            readers: Mutex::default(),
+        }))
     }
 
     /// The value for the pass's own key. Until a poll has succeeded, and while they fail, the pass waits.
     ///
-    /// It is as old as the last poll, so it does not show what the pass itself has done since.
+    /// It is as old as the last poll, so it does not show what the pass itself has done since. What it did may
+    /// even be undone before the next poll, which then finds no change; so the key gets one more pass after that poll.
     #[track_caller]
     pub fn get(&self, cx: &Context) -> Result<Option<V>> {
         let (values, is_current) = &*self.0.state.lock();
         if *is_current {
+            let mut readers = self.0.readers.lock();
+            if readers.remove(cx.key()) != Some(false) {
+                readers.insert(cx.key().clone(), true);
+            }
             return Ok(values.get(cx.key()).cloned());
         }
         cx.subscribe(self.0.topic);
+        note_doubt();
         let error = Error::new(format!("the poller {} has no current result", self.0.name));
         Err(error.reason(reason::NOT_SYNCED).waiting().retry(Retry::OnChange))
     }
@@ -75,6 +89,10 @@ impl<V: Clone + PartialEq> PolledAll<V> {
             }
         }
         let doubt = Doubt(&self.0);
+        // Only a poll that begins after a pass shows what that did.
+        let is_busy = |key: &Key| core.upgrade().is_some_and(|core| core.state.lock().schedule.is_busy(key));
+        self.0.readers.lock().retain(|key, is_owed| *is_owed || is_busy(key));
+        let owed: Vec<_> = self.0.readers.lock().keys().filter(|key| !is_busy(key)).cloned().collect();
         let new = fetch.await?;
         std::mem::forget(doubt);
 
@@ -83,7 +101,9 @@ impl<V: Clone + PartialEq> PolledAll<V> {
         let changed: Vec<_> = changed.cloned().collect();
         *state = (new, true);
         drop(state);
+        self.0.readers.lock().extend(owed.iter().map(|key| (key.clone(), false)));
         if let Some(core) = core.upgrade() {
+            core.enqueue_backlog(&owed);
             changed.iter().for_each(|key| core.enqueue(key));
             core.wake_subscribers(self.0.topic);
         }
@@ -141,7 +161,8 @@ where
     pub fn get<'a>(&'a self, cx: &'a Context, what: A) -> impl Future<Output = Result<V>> + Send + use<'a, A, V> {
         let (polls, origin) = (&self.0, Origin::caller());
         async move {
-            let value = (polls.fetch)(what.clone()).await.map_err(|error| error.or_at(origin))?;
+            let value =
+                (polls.fetch)(what.clone()).await.map_err(|error| error.or_at(origin)).inspect_err(|_| note_doubt())?;
             cx.remember(Topic::of((polls.id, &what)));
             let entry = (cx.key().clone(), what);
             let before = polls.seen.lock().insert(entry.clone(), Seen { value: value.clone(), was_woken_early: false });

@@ -71,7 +71,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Reader<T> {
     #[track_caller]
     pub fn get(&self, cx: &Context, key: impl Into<Key>) -> Result<Option<Arc<T>>> {
         match self.find(cx, key)? {
-            Some(found) => cx.noting_failure(found.decode()).map(Some),
+            Some(found) => found.decode().map(Some),
             None => Ok(None),
         }
     }

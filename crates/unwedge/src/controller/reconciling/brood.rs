@@ -37,7 +37,7 @@ impl Brood {
     pub fn get(&self, cx: &Context, key: &Key) -> Result<Option<Arc<Entry>>> {
         let owner = &cx.subject()?.entry;
         let Some(entry) = cx.get(&self.feed, key)? else { return Ok(None) };
-        Ok(foreign_owner(&entry.decode()?, owner).is_none().then_some(entry))
+        Ok(foreign_owner(&entry.unpack().only(&["metadata"])?, owner).is_none().then_some(entry))
     }
 
     /// What names the pass's object as its owner, and was applied by this controller. Both, because another controller
@@ -45,7 +45,7 @@ impl Brood {
     pub fn all(&self, cx: &Context) -> Result<Vec<Arc<Entry>>> {
         let owner = &cx.subject()?.entry;
         let query = match owner.key.namespace().filter(|_| !self.is_anywhere) {
-            Some(home) if !self.feed.covers(Some(home)) => return Ok(Vec::new()),
+            Some(home) if self.feed.spec.changing.is_none() && !self.feed.covers(Some(home)) => return Ok(Vec::new()),
             Some(_) => Query::same_namespace(),
             None => Query::everywhere(),
         };
@@ -59,7 +59,7 @@ impl Brood {
     }
 
     pub async fn delete(&self, cx: &Context, entry: &Arc<Entry>) -> Result<()> {
-        if let Some(whose) = foreign_owner(&entry.decode()?, &cx.subject()?.entry) {
+        if let Some(whose) = foreign_owner(&entry.unpack().only(&["metadata"])?, &cx.subject()?.entry) {
             let message = format!("{} {} is not deleted: it belongs to {whose}", entry.api_type().kind, entry.key);
             return Err(Error::internal(message).reason(reason::NOT_OURS).permanent());
         }
@@ -78,11 +78,23 @@ impl Brood {
 
     /// Deletes the children that the garbage collector will not, and waits until they are gone.
     pub async fn clean_up(&self, cx: &Context) -> Result<()> {
-        let remote = || self.all(cx).map(|all| all.into_iter().filter(|entry| entry.label(OWNER_LABEL).is_some()));
-        for entry in remote()? {
+        for entry in self.remote(cx)? {
             self.delete(cx, &entry).await?;
         }
-        remote()?.next().map_or(Ok(()), |entry| Err(being_deleted(&entry)))
+        self.remote(cx)?.first().map_or(Ok(()), |entry| Err(being_deleted(entry)))
+    }
+
+    /// Lets those children outlive their owner.
+    pub async fn orphan(&self, cx: &Context) -> Result<()> {
+        for entry in self.remote(cx)? {
+            let metadata = json!({"labels": {OWNER_LABEL: null}, "annotations": {OWNER_ANNOTATION: null}});
+            writes::edit_metadata(cx, &*self.feed.shard(entry.key.namespace())?, &entry, metadata).await?;
+        }
+        Ok(())
+    }
+
+    fn remote(&self, cx: &Context) -> Result<Vec<Arc<Entry>>> {
+        Ok(self.all(cx)?.into_iter().filter(|entry| entry.label(OWNER_LABEL).is_some()).collect())
     }
 
     pub async fn apply(&self, cx: &Context, child: serde_json::Result<Value>) -> Result<Arc<Entry>> {
@@ -119,21 +131,30 @@ impl Brood {
         apply: &Apply<'_>,
         existing: Option<Arc<Entry>>,
     ) -> Result<Arc<Entry>> {
-        let Some(live) = existing.map(|entry| Live::read(cx, entry, None)).transpose()? else {
-            return apply.run(cx, None).await;
+        // An object that the selector hides sends no event when it changes, so waiting for it takes retries.
+        let (entry, retry) = match existing {
+            Some(entry) => (entry, Retry::OnChange),
+            None => match apply.run(cx, None).await {
+                Err(error) if error.0.retry == Retry::Conflict && self.feed.spec.has_selector() => {
+                    (writes::look_up(cx, shard, apply.api_type, apply.key).await?.ok_or(error)?, Retry::Paced)
+                }
+                created => return created,
+            },
         };
+        let live = Live::read(cx, entry, None)?;
         if live.entry.is_deleting {
-            return Err(being_deleted(&live.entry));
+            return Err(being_deleted(&live.entry).retry(retry));
         }
         if let Some(whose) = foreign_owner(&live.object, &cx.subject()?.entry) {
             let error = Error::internal(format!("it exists already, and belongs to {whose}")).reason(reason::NOT_OURS);
-            return Err(error
-                .fix("delete that object, or give the owner another name")
-                .waiting()
-                .retry(Retry::OnChange));
+            return Err(error.fix("delete that object, or give the owner another name").waiting().retry(retry));
         }
         match apply.run(cx, Some(&live)).await {
-            Err(error) if self.may_replace && apply.is_refused_only_as_an_update(cx, &error).await => {
+            Err(error)
+                if self.may_replace
+                    && !live.has_hash_of(&apply.wanted)
+                    && apply.is_refused_only_as_an_update(cx, &error).await =>
+            {
                 tracing::info!(error = error.to_string(), "replacing {} {}", apply.api_type.kind, apply.key);
                 writes::delete(cx, shard, &live.entry).await?;
                 match cx.get(&self.feed, apply.key)? {

@@ -160,7 +160,7 @@ mod tests {
                 let (old, new) = (by_type(&live), by_type(&after));
                 for (name, condition) in &new {
                     let is_transition = old.get(name).is_none_or(|old| old["status"] != condition["status"]);
-                    prop_assert_eq!(condition["lastTransitionTime"] == step.to_string(), is_transition);
+                    prop_assert_eq!(condition["lastTransitionTime"].as_str() == Some(&step.to_string()), is_transition);
                 }
                 let is_true = |name: &str| new.get(name).is_some_and(|condition| condition["status"] == "True");
                 prop_assert_eq!(is_true(READY), ended.is_ok());

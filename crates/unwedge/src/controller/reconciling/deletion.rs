@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::json;
 
 use crate::{
     controller::{Context, Outcome, context::Subject, writes},
@@ -33,20 +33,20 @@ impl Deletion {
         self.finalizers.iter().any(|other| other == finalizer)
     }
 
-    pub async fn add(&self, cx: &Context, subject: &Subject, finalizer: &str) -> Result<()> {
-        let all = self.finalizers.iter().map(String::as_str).chain([finalizer]).map(Value::from).collect();
-        writes::set_finalizers(cx, &subject.shard, &subject.entry, all).await
+    pub async fn add(&mut self, cx: &Context, subject: &Subject, finalizer: &str) -> Result<()> {
+        self.finalizers.push(finalizer.into());
+        self.write(cx, subject).await
     }
 
     pub async fn remove(&mut self, cx: &Context, subject: &Subject, finalizer: &str) -> Result<()> {
         self.finalizers.retain(|other| other != finalizer);
-        writes::set_finalizers(
-            cx,
-            &subject.shard,
-            &subject.entry,
-            self.finalizers.iter().cloned().map(Value::from).collect(),
-        )
-        .await
+        self.write(cx, subject).await
+    }
+
+    async fn write(&self, cx: &Context, subject: &Subject) -> Result<()> {
+        let written =
+            writes::edit_metadata(cx, &subject.shard, &subject.entry, json!({"finalizers": self.finalizers})).await;
+        written.map_err(|error| error.within("cannot change the finalizers"))
     }
 
     /// How long until it is overdue.

@@ -15,10 +15,14 @@ use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use status::StatusUpdate;
 
-use super::{Context, Events, Outcome, Reconciler, context::Subject, kinds::DynHandler};
+use super::{
+    Context, Events, Outcome, Reconciler,
+    context::Subject,
+    kinds::{DynHandler, has_finalize},
+};
 use crate::{
     cache::Feed,
-    client::classified,
+    client::{classified, has_doubt},
     error::{Error, Result, Retry, reason},
     status::State,
 };
@@ -73,7 +77,7 @@ impl<R: Reconciler> DynHandler for Reconciling<R> {
 }
 
 async fn add_finalizer(cx: &Context, subject: &Subject) -> Result<()> {
-    let deletion = Deletion::of(subject)?;
+    let mut deletion = Deletion::of(subject)?;
     if deletion.has(&cx.core.finalizer) { Ok(()) } else { deletion.add(cx, subject, &cx.core.finalizer).await }
 }
 
@@ -83,28 +87,37 @@ impl<R: Reconciler> Reconciling<R> {
         let limit = self.duties.deletion_deadline.unwrap_or(USUAL_DELETION_DEADLINE);
         // Also one that an earlier version of the operator put there.
         if deletion.has(finalizer) {
-            let cleaned = async {
-                if let Outcome::Again(pause) =
-                    self.reconciler.finalize(&subject.entry.decode()?, cx).await?.into_result()?
-                {
-                    let unfinished = Error::internal("the clean-up asked to run again").reason(reason::FINALIZING);
-                    return Err(unfinished.waiting().retry(Retry::After(pause)));
-                }
-                for brood in self.duties.broods.iter().filter(|brood| brood.is_anywhere && !deletion.has("orphan")) {
-                    brood.clean_up(cx).await?;
-                }
-                Ok(())
-            };
             // Woken by time as well, so that it turns overdue even if nothing changes.
-            cleaned.await.map_err(|error| match (deletion.time_left(limit), error.0.retry) {
+            let cleaned = self.clean_up(cx, subject, deletion.has("orphan")).await;
+            cleaned.map_err(|error| match (deletion.time_left(limit), error.0.retry) {
                 (Duration::ZERO, _) => deletion.overdue(classified(error)),
                 (left, Retry::OnChange) => error.retry(Retry::OnChangeOr(left)),
+                (left, Retry::OnChangeOr(pause)) => error.retry(Retry::OnChangeOr(left.min(pause))),
                 _ => error,
             })?;
             deletion.remove(cx, subject, finalizer).await?;
         }
         cx.intent.lock().is_released = true;
         if self.duties.finalizes { deletion.wait_for_others(limit) } else { Ok(Outcome::Done) }
+    }
+
+    async fn clean_up(&self, cx: &Context, subject: &Subject, is_orphaning: bool) -> Result<()> {
+        let remote = self.duties.broods.iter().filter(|brood| brood.is_anywhere);
+        // First, since the garbage collector is about to take the sign of that wish away.
+        for brood in remote.clone().filter(|_| is_orphaning) {
+            brood.orphan(cx).await?;
+        }
+        if has_finalize::<R>()
+            && let Outcome::Again(pause) =
+                self.reconciler.finalize(&subject.entry.decode()?, cx).await?.into_result()?
+        {
+            let unfinished = Error::internal("the clean-up asked to run again").reason(reason::FINALIZING);
+            return Err(unfinished.waiting().retry(Retry::OnChangeOr(pause)));
+        }
+        for brood in remote {
+            brood.clean_up(cx).await?;
+        }
+        Ok(())
     }
 }
 
@@ -114,8 +127,9 @@ impl Duties {
         if ended.is_ok() {
             ended = self.finish(cx).await.map_err(classified).and(ended);
         }
-        let is_passing =
-            |error: &Error| error.0.retry == Retry::Conflict || reason::OF_THE_SERVER.contains(&error.reason_word());
+        let is_passing = |error: &Error| {
+            cx.core.is_routine_race(cx.key(), error) || reason::OF_THE_SERVER.contains(&error.reason_word())
+        };
         let verdict = match &ended {
             Ok(_) => Verdict::Finished,
             Err(error) if is_passing(error) || error.reason_word() == reason::NOT_SYNCED => Verdict::Inconclusive,
@@ -150,7 +164,7 @@ impl Duties {
 
     async fn finish(&self, cx: &Context) -> Result<()> {
         check_dependents(self.dependents.as_deref().unwrap_or_default(), &cx.intent.lock().marks)?;
-        if cx.intent.lock().loose_ends > 0 {
+        if cx.intent.lock().loose_ends > 0 || has_doubt() {
             return Ok(());
         }
         for brood in &self.broods {

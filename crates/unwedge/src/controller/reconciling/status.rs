@@ -56,18 +56,15 @@ impl StatusUpdate<'_> {
         Ok(())
     }
 
-    fn wanted(&self, live: &Live, subject: &Subject) -> Result<Value> {
+    fn wanted(&self, live: &Live<'_>, subject: &Subject) -> Result<Value> {
         let Some(dependents) = self.dependents else { return Ok(without_nulls(json!({"status": self.set}))) };
-        let ours = owned_part(&live.object["status"], &live.owned["f:status"]);
+        let ours = owned_part(&live.object["status"], &live.owned()["f:status"]);
         let mut status =
             self.set.clone().unwrap_or_else(|| if ours.is_null() { self.initial.clone() } else { ours.clone() });
         if !status.is_object() && !status.is_null() {
             return Err(Error::internal("the status is not a JSON object, so it cannot hold conditions").permanent());
         }
-        let generation = match Arc::ptr_eq(&live.entry, &subject.entry) {
-            true => live.object["metadata"]["generation"].clone(),
-            false => subject.entry.decode::<Value>()?["metadata"]["generation"].take(),
-        };
+        let generation = subject.entry.unpack().only(&["metadata"])?["metadata"]["generation"].take();
         let before = Before { ours: &ours["conditions"], live: &live.object["status"]["conditions"] };
         let now = format!("{:.0}", Timestamp::now());
         status["conditions"] = conditions::next(before, dependents, &self.marks, self.verdict, &generation, &now);

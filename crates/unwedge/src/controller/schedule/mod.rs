@@ -97,6 +97,7 @@ impl Schedule {
         // Retries are paced already. A key that changes as fast as it fails is not.
         let is_active = match &ending {
             Ending::Done { again } => had_effect || (again.is_some() && lane == Lane::Backlog),
+            Ending::Stuck { retry: Retry::OnChangeOr(_), .. } if lane == Lane::Backlog => true,
             Ending::Stuck { cause, retry } => {
                 lane != Lane::Retry
                     && (had_effect

@@ -79,6 +79,12 @@ impl Setup {
         if spec.is_metadata_only {
             self.mistakes.push(Error::internal("children cannot be metadata alone").fix("own the whole type"));
         }
+        if spec.has_field_selector() {
+            let error = Error::internal(
+                "children cannot be selected by a field: only the server knows whether a new one matches",
+            );
+            self.mistakes.push(error.fix("select them by a label"));
+        }
         self.grant(spec.rule(&["create", "patch", "delete"]));
         let brood = Brood { feed: self.feed(spec), is_anywhere, may_replace: false };
         self.asked.get_or_insert_default().duties.broods.push(brood.clone());
@@ -109,7 +115,8 @@ impl Setup {
             if spec.has_selector() {
                 let error =
                     Error::internal("an object that left its Watch's selector would keep the finalizer for ever");
-                self.mistakes.push(error.fix("watch them all, and end the pass early for the others"));
+                self.mistakes
+                    .push(error.fix("watch them all; for the others, call Context::keep_children and end the pass"));
             }
         }
         if let Some(events) = duties.events.clone() {

@@ -1,14 +1,23 @@
 //! Set-up for what runs beside the passes: tasks, checks, and the world outside the cluster.
 
-use std::{collections::HashMap, hash::Hash, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, Stream, TryStreamExt, future::BoxFuture};
 
 use super::{LONGEST_WAIT, Setup};
 use crate::{
-    controller::{PolledAll, PolledEach, Trigger, blueprint::Chore},
+    client::classified,
+    controller::{PolledAll, PolledEach, Trigger, blueprint::Chore, core::Core},
     error::{Error, Result},
+    health::{Pacing, within_deadline},
     key::Key,
+    status::SubjectKind,
 };
 
 impl Setup {
@@ -98,7 +107,7 @@ impl Setup {
     }
 
     /// Enqueues the keys that a stream yields. It is a [task](Self::task) of this name, so it is opened again when it
-    /// fails or ends. Each time it opens, all keys get a pass, for what was missed meanwhile.
+    /// fails, ends, or does not open within the deadline of a pass. Each time it opens, all keys get a pass, for what was missed meanwhile.
     ///
     /// ```
     /// # use unwedge::{Key, Result};
@@ -109,22 +118,11 @@ impl Setup {
     /// ```
     pub fn stream<S, F>(&mut self, name: &str, open: impl Fn() -> F + Send + Sync + 'static)
     where
-        S: Stream<Item = Result<Key>> + Send,
+        S: Stream<Item = Result<Key>> + Send + 'static,
         F: Future<Output = Result<S>> + Send + 'static,
     {
-        let trigger = Trigger(Arc::downgrade(&self.plan.core));
-        self.task(name, move || {
-            let (opening, trigger) = (open(), trigger.clone());
-            async move {
-                let mut keys = pin!(opening.await?);
-                trigger.enqueue_all();
-                while let Some(key) = keys.try_next().await? {
-                    trigger.enqueue(key);
-                    tokio::task::consume_budget().await;
-                }
-                Err(Error::internal("the stream has ended"))
-            }
-        });
+        let (core, open, flag_name) = (self.plan.core.clone(), Arc::new(open), Key::from(name));
+        self.task(name, move || keep_streaming(core.clone(), flag_name.clone(), open.clone()));
     }
 
     /// Gives [all keys](Trigger::enqueue_all) a pass at this interval, for what changes where nothing watches. The
@@ -153,6 +151,32 @@ impl Setup {
             self.mistakes.push(Error::internal("an interval must be above zero"));
         }
         every.min(LONGEST_WAIT)
+    }
+}
+
+/// It has a flag of its own: the supervisor takes a task that lasts for a healthy one, and this may last by not opening.
+async fn keep_streaming<S, F>(core: Arc<Core>, name: Key, open: Arc<impl Fn() -> F>) -> Result<()>
+where
+    S: Stream<Item = Result<Key>>,
+    F: Future<Output = Result<S>>,
+{
+    let (mut flag, mut pacing, mut failing_since) = (core.flag(SubjectKind::Task, name), Pacing::default(), None);
+    loop {
+        let deadline = core.state.lock().deadline;
+        let follow = async {
+            let mut keys = pin!(within_deadline(deadline, async { open().await }).await?);
+            flag.clear();
+            core.enqueue_all();
+            while let Some(key) = keys.try_next().await? {
+                failing_since = None;
+                core.enqueue(&key);
+                tokio::task::consume_budget().await;
+            }
+            Err(Error::internal("the stream has ended"))
+        };
+        let ended: Result<()> = follow.await;
+        ended.err().into_iter().for_each(|error| flag.raise(&classified(error)));
+        tokio::time::sleep(pacing.probe(failing_since.get_or_insert_with(Instant::now).elapsed())).await;
     }
 }
 

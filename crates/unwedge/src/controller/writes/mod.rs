@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 
 use super::Context;
 use crate::{
-    cache::{Entry, Shard},
-    client::Fault,
+    cache::{Entry, Shard, field_selector},
+    client::{ApiType, Fault},
     error::{Error, Result, Retry},
+    key::Key,
 };
 
 fn path_of(entry: &Entry) -> String {
@@ -49,16 +50,29 @@ pub(super) async fn delete(cx: &Context, shard: &Shard, entry: &Arc<Entry>) -> R
     Ok(())
 }
 
-/// Replaces the finalizers of exactly this version, so that nobody else's entry is lost or brought back.
-pub(super) async fn set_finalizers(cx: &Context, shard: &Shard, entry: &Entry, finalizers: Vec<Value>) -> Result<()> {
-    let patch = json!({"metadata": {"resourceVersion": entry.version(), "finalizers": finalizers}});
+/// Merges `metadata` into exactly this version, so that nobody else's entry in a list is lost or brought back.
+pub(super) async fn edit_metadata(cx: &Context, shard: &Shard, entry: &Entry, mut metadata: Value) -> Result<()> {
+    metadata["resourceVersion"] = json!(entry.version());
     let uri = format!("{}?fieldManager={}", path_of(entry), cx.core.field_manager);
-    let answer = cx.core.client.write(Method::PATCH, &uri, &patch).await;
-    let written = shard.pack(&answer.map_err(|fault| as_race(fault).within("cannot change the finalizers"))?)?;
-    // Taking the last one off deletes the object, and the answer then still has the old version.
+    let answer = cx.core.client.write(Method::PATCH, &uri, &json!({"metadata": metadata})).await;
+    let written = shard.pack(&answer.map_err(as_race)?)?;
+    // Taking the last finalizer off deletes the object, and the answer then still has the old version.
     match written.version() == entry.version() && entry.is_deleting {
         true => cx.note_deletion(entry, true),
         false => cx.note_write(&written, true),
     }
     Ok(())
+}
+
+/// Asks the server for an object that the cache cannot see. It is a list, since that needs no further right.
+pub(super) async fn look_up(cx: &Context, shard: &Shard, api_type: &ApiType, key: &Key) -> Result<Option<Arc<Entry>>> {
+    let selector = field_selector([("metadata.name", key.name())]);
+    let query = form_urlencoded::Serializer::new(String::new()).append_pair("fieldSelector", &selector).finish();
+    let list: Value = cx
+        .core
+        .client
+        .get(&format!("{}?{query}", api_type.path(key.namespace(), &[])))
+        .await
+        .map_err(Fault::into_error)?;
+    list["items"].get(0).map(|object| shard.pack(object.to_string().as_bytes())).transpose()
 }

@@ -57,9 +57,12 @@ pub(super) fn read(status: &Status) -> Registry {
     for watch in &status.watches {
         let resource = vec![("resource", watch.resource.clone())];
         add(&objects, &resource, watch.objects as f64);
-        for (state, word) in
-            [(WatchState::Syncing, "syncing"), (WatchState::Synced, "synced"), (WatchState::Broken, "broken")]
-        {
+        for (state, word) in [
+            (WatchState::Syncing, "syncing"),
+            (WatchState::Synced, "synced"),
+            (WatchState::Broken, "broken"),
+            (WatchState::Absent, "absent"),
+        ] {
             add(&watches, &[&resource[..], &[("state", word.into())]].concat(), yes(watch.state == state));
         }
     }

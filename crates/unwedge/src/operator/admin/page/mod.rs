@@ -141,6 +141,7 @@ impl Page<'_> {
                 WatchState::Syncing => ("warn", "syncing"),
                 WatchState::Synced => ("good", "synced"),
                 WatchState::Broken => ("bad", "broken"),
+                WatchState::Absent => ("good", "absent"),
             };
             html! {
                 td { (watch.resource) @if let Some(selector) = &watch.selector { " " code.faint { (selector) } } }
