@@ -19,6 +19,8 @@ pub enum Measure {
     RelistRss,
     ChangeCpu,
     ChangeRequests,
+    ChangeWrites,
+    RestartWrites,
     BacklogWait,
     EditP99,
     LabelList,
@@ -31,7 +33,7 @@ impl Measure {
             SyncCpu | BacklogWait | EditP99 => "ms",
             EventCpu | ChangeCpu | LabelList | IndexList => "µs",
             SteadyRss | RelistRss => "MiB",
-            SyncRequests | ChangeRequests => "count",
+            SyncRequests | ChangeRequests | ChangeWrites | RestartWrites => "count",
         }
     }
 
@@ -100,6 +102,8 @@ pub const ALL: &[Row] = &[
     row("change-cpu", Children, ChangeCpu, TimesLess(1.0), "A change that writes a child and status: CPU"),
     row("change-cpu-go", Children, ChangeCpu, TimesLess(2.0), "A change that writes a child and status: CPU, against Go").against_go(),
     row("change-requests", Children, ChangeRequests, ForInterest, "A change that writes a child and status: requests"),
+    row("change-writes", Children, ChangeWrites, AtMost(2.0), "A change that writes a child and status: writes"),
+    row("restart-writes", Children, RestartWrites, AtMost(0.0), "A restart with all settled: writes"),
     row("wait-backlog", Widgets, BacklogWait, NoSlower, "A new object in a start-up backlog: time to its pass"),
     row("wait-edit", Widgets, EditP99, NoSlower, "Edit to pass, p99"),
     row("secrets-rss", Secrets, SteadyRss, ForInterest, "Secrets of random bytes: steady RSS"),

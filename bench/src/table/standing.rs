@@ -20,9 +20,9 @@ impl Standing {
         Self { row, ours: spread(Setup::Unwedge), best: peers.min_by(|a, b| a.1.median.total_cmp(&b.1.median)) }
     }
 
-    /// How many times less ours takes than the best peer.
+    /// How many times less ours takes than the best peer. There is no ratio to nothing.
     pub fn ratio(&self) -> Option<Spread> {
-        Some(self.best?.1.over(self.ours?))
+        Some(self.best?.1.over(self.ours.filter(|ours| ours.low > 0.0)?))
     }
 
     pub fn verdict(&self) -> Verdict {

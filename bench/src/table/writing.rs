@@ -18,7 +18,12 @@ const WARM_UP_CHANGES: usize = 20;
 const CHANGE_GAP: Duration = Duration::from_millis(12);
 
 pub async fn measure(stage: &Stage, sheet: &mut Sheet) -> Result<()> {
-    for who @ (setup, workload) in sheet.contenders(stage.load, &[Measure::ChangeCpu, Measure::ChangeRequests]) {
+    let measures = [Measure::ChangeCpu, Measure::ChangeRequests, Measure::ChangeWrites, Measure::RestartWrites];
+    for who @ (setup, workload) in sheet.contenders(stage.load, &measures) {
+        let writes = |since| {
+            let requests = stage.requests(setup, workload, since)?;
+            anyhow::Ok(requests.iter().filter(|it| it.is_write() && it.resource != "leases").count() as f64)
+        };
         let mut contender = stage.launch(setup, workload).await?.start()?;
         contender.sync().await?;
         change(stage, setup, WARM_UP_CHANGES).await?;
@@ -28,6 +33,13 @@ pub async fn measure(stage: &Stage, sheet: &mut Sheet) -> Result<()> {
         sheet.note(who, Measure::ChangeCpu, used.as_secs_f64() * 1e6 / CHANGES as f64);
         let requests = stage.requests(setup, workload, since)?.len();
         sheet.note(who, Measure::ChangeRequests, requests as f64 / CHANGES as f64);
+        sheet.note(who, Measure::ChangeWrites, writes(since)? / CHANGES as f64);
+
+        drop(contender);
+        let (since, mut contender) = (Timestamp::now(), stage.launch(setup, workload).await?.start()?);
+        contender.sync().await?;
+        settle(stage, &mut contender).await?;
+        sheet.note(who, Measure::RestartWrites, writes(since)?);
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
+    decode::decode,
     scan::{Cursor, text},
     terms::Term,
 };
@@ -120,12 +121,7 @@ impl Entry {
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
-        let unpacked = self.unpack();
-        // Tracking the path is slow, so it is done only once there is an error to place.
-        serde_json::from_slice(unpacked.object()).or_else(|_| {
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(unpacked.object()))
-                .map_err(|error| self.undecodable(&error))
-        })
+        decode(self.unpack().object()).map_err(|(path, error)| self.undecodable(&path, &error))
     }
 
     /// Decodes, and keeps the result for the next reader while the budget allows.
@@ -148,18 +144,18 @@ impl Entry {
         Ok(object)
     }
 
-    fn undecodable(&self, error: &serde_path_to_error::Error<serde_json::Error>) -> Error {
+    fn undecodable(&self, path: &str, error: &serde_json::Error) -> Error {
         let kind = &self.api_type().kind;
         let detail = match self.api_type().is_secret() {
             // A custom `Deserialize` may say anything about the value.
             true => "it does not fit the operator's type".into(),
-            false => without_values(&error.inner().to_string()),
+            false => without_values(&error.to_string()),
         };
         // The position is in JSON that only we have seen.
         let detail = detail.rsplit_once(" at line ").map_or(&*detail, |(what, _)| what);
-        Error::internal(format!("cannot decode {kind} {} at {}: {detail}", self.key, error.path()))
+        Error::internal(format!("cannot decode {kind} {} at {path}: {detail}", self.key))
             .reason(reason::UNDECODABLE)
-            .fix(format!("correct {} of {kind} {}", error.path(), self.key))
+            .fix(format!("correct {path} of {kind} {}", self.key))
             .retry(Retry::OnChange)
     }
 }

@@ -1,6 +1,7 @@
 //! Compact copies of what the server holds, kept current by list and watch, and shared by all that read them.
 
 mod cached;
+mod decode;
 mod entry;
 mod feed;
 pub(crate) mod ingest;
