@@ -128,7 +128,7 @@ async fn every_fault_of_the_cluster_is_reported_and_heals() -> Result<()> {
     let drills = Drills::new(TestOperator::builder(PROGRAM).secure_metrics(), Samples::load("samples")?);
     let drills = drills.fault_duration(Duration::from_secs(4));
     let mut outcomes: Vec<_> =
-        stream::iter(drill::ALL).map(|drill| drills.run(drill)).buffer_unordered(4).collect().await;
+        stream::iter(drill::ALL).map(|drill| drills.run(drill)).buffer_unordered(3).collect().await;
     outcomes.retain(|it| {
         !it.failures.is_empty() || it.skipped.is_some() || it.time_to_report.and(it.time_to_heal).is_none()
     });

@@ -14,6 +14,7 @@ async fn only_differences_are_written_and_their_echoes_wake_nobody() -> Result<(
     let text = "any: text\n- \"at\" all \u{7f}\u{85}\u{2028}\u{feff}\u{1F600} $(x) {y}";
     rig.put_many("w", 50, json!({"act": "card", "text": "first"})).await?;
     until("50 passes", async || Ok(rig.lines("end").len() == 50)).await?;
+    rig.calm().await?;
     let edit = Patch::Merge(json!({"spec": {"text": text}}));
     crate::rig::widget("w-0").api(rig.client()).patch("w-0", &Default::default(), &edit).await?;
     rig.card_says("w-0", text).await?;
@@ -26,6 +27,7 @@ async fn only_differences_are_written_and_their_echoes_wake_nobody() -> Result<(
 
     rig.restart().await?;
     until("50 passes", async || Ok(rig.lines("end").len() == 50)).await?;
+    rig.calm().await?;
     assert_eq!(rig.writes().await?, 0);
 
     rig.put_map("w-1", "vandalised").await?;
@@ -129,7 +131,7 @@ async fn a_write_on_stale_knowledge_lands_on_nothing() -> Result<()> {
     rig.put("reborn", json!({})).await?;
     rig.switch("pause", false)?;
 
-    until("the writes", async || Ok(rig.requests()?[before..].iter().any(|it| it.subresource == "status"))).await?;
+    leave_alone(2).await;
     rig.proxy().restore()?;
     rig.stuck("raced", "NotOurs").await?;
     rig.done("reborn").await?;

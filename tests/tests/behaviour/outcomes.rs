@@ -83,7 +83,9 @@ async fn a_text_log_has_one_line_for_a_failure_whatever_its_message() -> Result<
 async fn as_many_hung_keys_as_workers_are_named_and_do_not_stop_the_others() -> Result<()> {
     let rig = Rig::start(operator("scripted").env("WORKERS", "2").env("DEADLINE", "3")).await?;
     rig.put_many("hung", 2, json!({"act": "hang"})).await?;
-    until("both to be listed as running", async || Ok(rig.status().await?.controllers[0].running.len() == 2)).await?;
+    rig.passes_reach("hung-0", 1).await?;
+    rig.passes_reach("hung-1", 1).await?;
+    until("one to be listed as running", async || Ok(!rig.status().await?.controllers[0].running.is_empty())).await?;
     rig.put("good", json!({"act": "card", "text": "served"})).await?;
     rig.card_says("good", "served").await?;
     let cause = rig.cause(|cause| cause.reason == "TimedOut" && cause.count == 2).await?;

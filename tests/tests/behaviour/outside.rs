@@ -3,7 +3,7 @@
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
-use unwedge_testkit::until;
+use unwedge_testkit::{Rights, until};
 
 use crate::rig::{Rig, leave_alone, operator};
 
@@ -16,6 +16,7 @@ async fn the_world_outside_wakes_passes_and_has_its_own_health() -> Result<()> {
     rig.write_file("ledger", "a=1\nc=2")?;
     rig.reads("b", "nothing").await?;
     rig.reads("c", "2").await?;
+    until("the recheck", async || Ok(rig.lines("read").iter().filter(|line| line["name"] == "a").count() > 1)).await?;
     leave_alone(1).await;
     // One for the value, and one to see what that pass has done.
     assert_eq!(rig.lines("read").iter().filter(|line| line["name"] == "a").count(), 2);
@@ -69,9 +70,10 @@ async fn namespaces_join_and_leave_and_leaving_is_no_deletion() -> Result<()> {
     rig.reads("census", "a/one b/two").await?;
     rig.cause(|cause| cause.reason == "Member" && cause.count == 2).await?;
 
-    let listed = Rig::start(operator("listed-namespaces").plane(rig.plane()).name("listed")).await?;
+    let mut listed = Rig::install(operator("listed-namespaces").plane(rig.plane()).name("listed")).await?;
+    listed.run().await?;
     listed.cause(|cause| (&*cause.examples[0].name, &*cause.reason) == ("census", "NotSynced")).await?;
-    assert!(listed.lines("read").is_empty() && !listed.status().await?.healthy);
+    assert!(listed.lines("read").is_empty() && !listed.status().await?.healthy && !listed.is_ready().await?);
     for (names, found) in [("b", "b/two"), ("a", "a/one"), ("", "")] {
         listed.put("listed/list", json!({"text": names})).await?;
         listed.reads("census", found).await?;
@@ -83,6 +85,12 @@ async fn namespaces_join_and_leave_and_leaving_is_no_deletion() -> Result<()> {
     rig.calm().await?;
     until("their watches to stop", async || Ok(rig.status().await?.watches.len() == 2)).await?;
     assert!(rig.lines("read").iter().all(|line| line["found"] != "gone" && line["name"] != "three"));
+
+    rig.revoke(Rights::Type("namespaces")).await?;
+    rig.proxy().cut();
+    rig.cause(|cause| (&*cause.examples[0].name, &*cause.reason) == ("census", "Forbidden")).await?;
+    rig.reinstall().await?;
+    rig.calm().await?;
 
     rig.plane().kubectl(["label", "namespace", "b", "managed=yes"]).await?;
     rig.stuck("b/two", "Member").await?;

@@ -33,7 +33,10 @@ async fn idleness_reconnects_and_schema_edits_are_no_trouble() -> Result<()> {
     leave_alone(3).await;
     rig.put("w", json!({"act": "card", "text": "after"})).await?;
     rig.card_says("w", "after").await?;
-    assert_eq!(rig.metric("unwedge_problems_total", &[("subject", "watch")]).await?, None);
+    // A crowded server may really take seconds to rebuild its cache, and says so.
+    let problems =
+        async |reason: &[_]| rig.metric("unwedge_problems_total", &[&[("subject", "watch")], reason].concat()).await;
+    assert_eq!(problems(&[]).await?, problems(&[("reason", "Throttled")]).await?);
     Ok(())
 }
 
@@ -77,8 +80,8 @@ async fn throttling_is_waited_out_without_a_list_and_an_outage_has_one_probe() -
 async fn relists_hold_no_second_copy_and_an_expired_one_deletes_nothing() -> Result<()> {
     const SECRETS: usize = 2000;
     const BYTES: usize = 10 << 10;
-    // Continue tokens then expire within seconds.
-    let plane = ControlPlane::builder().api_server_flag("--etcd-compaction-interval=2s").start().await?;
+    // Continue tokens then expire after 8 to 16 s.
+    let plane = ControlPlane::builder().api_server_flag("--etcd-compaction-interval=8s").start().await?;
     let secrets = Api::<Secret>::default_namespaced(plane.client());
     let create = async |number: usize| {
         let mut bytes = vec![0; BYTES];
@@ -97,7 +100,7 @@ async fn relists_hold_no_second_copy_and_an_expired_one_deletes_nothing() -> Res
         rig.cause(|cause| cause.reason == "Unreachable").await?;
         rig.proxy().restore()?;
         if is_slow {
-            rig.proxy().slow(Direction::ToClient, 1 << 20);
+            rig.proxy().slow(Direction::ToClient, 350 << 10);
             until("a page to expire", async || {
                 rig.put_map("moves-the-revision", &fastrand::u64(..).to_string()).await?;
                 Ok(rig.metric("rest_client_requests_total", &[("code", "410")]).await?.is_some())

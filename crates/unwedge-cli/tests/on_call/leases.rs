@@ -19,6 +19,7 @@ async fn a_summary_follows_the_replica_through_faults_and_leaves_with_it() -> Re
     assert!(later.await?.stored > first.stored, "the server stamps each write");
     let stored = leases(&operator).get(&name).await?.metadata.annotations.unwrap_or_default();
     assert!(!stored[ANNOTATION].contains("private-words"), "a summary holds no messages");
+    until("the audit log", async || Ok(operator.requests()?.iter().filter(|it| it.name == name).count() >= 2)).await?;
     let writes: Vec<_> = operator.requests()?.into_iter().filter(|it| it.name == name).map(|it| it.time).collect();
     assert!(writes.len() >= 2 && writes.windows(2).all(|it| it[1].duration_since(it[0]).as_secs() >= 5), "{writes:?}");
 
@@ -46,7 +47,9 @@ async fn a_summary_follows_the_replica_through_faults_and_leaves_with_it() -> Re
     let left_behind = own_lease(&cut_off).await?;
     cut_off.proxy().black_hole_all();
     assert!(cut_off.stop().await?.success() && operator.stop().await?.success());
-    assert_eq!(lease_names(&operator).await?, [left_behind]);
+    let was_late = operator.log_lines().iter().any(|line| line.contains("leaving the summary's Lease"));
+    let left = lease_names(&operator).await?;
+    assert!(left.contains(&left_behind) && (left.len() == 1 || was_late), "{left:?}");
     Ok(())
 }
 

@@ -19,8 +19,12 @@ const MAX_DEPTH: usize = 128;
 pub(super) fn decode<'de, T: Deserialize<'de>>(json: &'de [u8]) -> std::result::Result<T, (String, Error)> {
     let json = std::str::from_utf8(json).map_err(|error| (path_at(json, error.valid_up_to()), Error::custom(error)))?;
     let mut decoder = Decoder { json, cursor: Cursor(json.as_bytes()), depth: 0, failed_at: None };
-    T::deserialize(&mut decoder)
-        .map_err(|error| (path_at(json.as_bytes(), decoder.failed_at.unwrap_or(decoder.at())), error))
+    // A `Deserialize` that swallows an error may have stopped in the middle, and taken the rest for absent.
+    let whole = |value, rest: &[u8]| {
+        if rest.trim_ascii().is_empty() { Ok(value) } else { Err(Error::custom("it was read only in part")) }
+    };
+    let decoded = T::deserialize(&mut decoder).and_then(|value| whole(value, decoder.cursor.0));
+    decoded.map_err(|error| (path_at(json.as_bytes(), decoder.failed_at.unwrap_or(decoder.at())), error))
 }
 
 /// The innermost value that starts, ends or lies around `offset`.

@@ -75,7 +75,7 @@ impl Feed {
         self.driver().into_iter().for_each(|driver| driver.start());
         let mut fittings = self.fittings.lock();
         fittings.is_started = true;
-        if self.driver().is_none() && self.members.read().is_none() {
+        if self.driver().is_none() && !self.knows_members() {
             let flag = self.caches.health().flag(SubjectKind::Watch, None, self.spec.resource.to_string().into());
             fittings.unlisted.insert(flag).raise(&self.members_unknown());
         }
@@ -131,6 +131,16 @@ impl Feed {
         if before.is_none() || !moved.is_empty() {
             listeners.iter().for_each(|listener| listener.regrouped(&moved));
         }
+    }
+
+    pub fn knows_members(&self) -> bool {
+        self.members.read().is_some()
+    }
+
+    /// Wakes what has read across all its namespaces.
+    pub(super) fn announce(&self) {
+        let listeners: Vec<_> = self.fittings.lock().listeners.iter().filter_map(Weak::upgrade).collect();
+        listeners.iter().for_each(|listener| listener.regrouped(&[]));
     }
 
     pub fn covers(&self, namespace: Option<&str>) -> bool {
@@ -231,7 +241,11 @@ impl Feed {
         }
         let members = self.members.read();
         subscribe(Topic::members(self.id, namespace.filter(|_| members.is_some())));
-        members.as_ref().map(drop).ok_or_else(|| self.members_unknown())
+        members.as_ref().ok_or_else(|| self.members_unknown())?;
+        drop(members);
+        // While the watch of Namespaces is broken, "everywhere" may have grown.
+        let mut drivers = self.driver().filter(|_| namespace.is_none()).into_iter().flat_map(|driver| driver.shards());
+        drivers.try_for_each(|shard| shard.read(&mut |_| {}).map(drop))
     }
 
     fn members_unknown(&self) -> Error {

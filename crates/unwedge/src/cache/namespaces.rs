@@ -126,6 +126,7 @@ impl Listener for Set {
 
     fn settled(&self, _: &Shard) {
         self.follow_driver();
+        self.members.lock().feeds.iter().filter_map(Weak::upgrade).for_each(|feed| feed.announce());
     }
 
     fn regrouped(&self, _: &[Arc<Shard>]) {}

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use http::{Request, Response, header};
+use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Either, Full};
 use kube::client::Body;
 
-use super::{Client, Deadline};
+use super::{Client, Deadline, note_doubt};
 use crate::error::BoxError;
 
 /// A watch or a followed log may rightly be long. Pings still find a dead connection.
@@ -19,7 +19,12 @@ impl Client {
             let client = client.clone();
             async move {
                 let deadline = if is_stream(&request) { Deadline::Stream(LONGEST_STREAM) } else { Deadline::Call };
-                match client.send(request, deadline).await {
+                let is_read = request.method() == Method::GET;
+                let answer = client.send(request, deadline).await;
+                if is_read && answer.as_ref().is_err_and(|fault| fault.code() != Some(404)) {
+                    note_doubt();
+                }
+                match answer {
                     Ok(response) => Ok(response.map(|body| Either::Left(body.map_err(BoxError::from)))),
                     // kube makes `Error::Api` of this, which callers match on. A missing type has no status, so
                     // `get_opt` cannot take it for a missing object.

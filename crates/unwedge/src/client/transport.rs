@@ -20,8 +20,8 @@ use crate::{
     health::Health,
 };
 
-/// A credential plugin is not run more often than this, however many calls fail.
-const MIN_SESSION_AGE: Duration = Duration::from_millis(500);
+/// Credentials that could be read are not read again sooner than this, however many calls fail.
+const MIN_LOGIN_AGE: Duration = Duration::from_millis(500);
 
 /// A client with connections of its own. Making one does no I/O.
 #[derive(Clone)]
@@ -31,11 +31,11 @@ struct Shared {
     credentials: Arc<Credentials>,
     user_agent: HeaderValue,
     health: Arc<Health>,
-    session: tokio::sync::Mutex<Option<Arc<Session>>>,
+    login: tokio::sync::Mutex<Option<Arc<Login>>>,
 }
 
 /// One reading of the credentials, and the connections made with it.
-struct Session {
+struct Login {
     service: BoxCloneSyncService<Request<kube::client::Body>, Response<Incoming>, BoxError>,
     host: String,
     made: Instant,
@@ -57,14 +57,14 @@ impl Client {
         // The server takes the part before the slash as the field manager of a write that names none.
         let user_agent = HeaderValue::try_from(format!("{operator}/unwedge-{}", env!("CARGO_PKG_VERSION")));
         let user_agent = user_agent.unwrap_or(HeaderValue::from_static("unwedge"));
-        Self(Arc::new(Shared { credentials, user_agent, health, session: Default::default() }))
+        Self(Arc::new(Shared { credentials, user_agent, health, login: Default::default() }))
     }
 
     /// A client whose calls never queue behind this one's.
     pub fn apart(&self) -> Self {
         let Shared { credentials, user_agent, health, .. } = &*self.0;
         let (credentials, user_agent, health) = (credentials.clone(), user_agent.clone(), health.clone());
-        Self(Arc::new(Shared { credentials, user_agent, health, session: Default::default() }))
+        Self(Arc::new(Shared { credentials, user_agent, health, login: Default::default() }))
     }
 
     pub fn is_in_cluster(&self) -> bool {
@@ -73,7 +73,7 @@ impl Client {
 
     /// Reads the credentials now, so that a bad kubeconfig is found at the start. Returns the server's address.
     pub async fn prepare(&self) -> Result<String> {
-        Ok(self.session().await?.host.clone())
+        Ok(self.login_within(Deadline::Call.for_headers()).await?.host.clone())
     }
 
     /// Any status from 400 up is a fault.
@@ -89,46 +89,50 @@ impl Client {
         request.headers_mut().insert(header::USER_AGENT, self.0.user_agent.clone());
 
         let (limit, expiry) = (deadline.for_headers(), sent + deadline.for_headers());
-        let session = tokio::time::timeout_at(expiry, self.session()).await;
-        let session = session.unwrap_or_else(|_| Err(Error::internal(format!("no credentials within {limit:?}"))));
-        let session = session.map_err(Fault::no_credentials)?;
+        let login = self.login_within(limit).await.map_err(Fault::no_credentials)?;
 
-        let answer = match tokio::time::timeout_at(expiry, session.service.clone().oneshot(request)).await {
+        let answer = match tokio::time::timeout_at(expiry, login.service.clone().oneshot(request)).await {
             Ok(answer) => answer.map_err(|error| Fault::unreachable(&*error)),
             Err(_) => Err(Fault::silence(&format!("no answer within {limit:?}"))),
         };
         let status = answer.as_ref().map(Response::status);
         let code = status.as_ref().map_or("<error>", |status| status.as_str());
-        self.0.health.metrics.count_request(code, method.as_str(), &session.host);
+        self.0.health.metrics.count_request(code, method.as_str(), &login.host);
         tracing::trace!(%method, path = uri.path(), code, elapsed = ?sent.elapsed(), "API call");
 
-        let response = answer.inspect_err(|_| session.freshness.spoil())?;
+        let response = answer.inspect_err(|_| login.freshness.spoil())?;
         if response.status().as_u16() < 400 {
-            return Ok(Body::wrap(response, deadline, sent, session.freshness.clone()));
+            return Ok(Body::wrap(response, deadline, sent, login.freshness.clone()));
         }
-        let (head, body) = Body::wrap(response, Deadline::Call, Instant::now(), session.freshness.clone()).into_parts();
+        let (head, body) = Body::wrap(response, Deadline::Call, Instant::now(), login.freshness.clone()).into_parts();
         let fault = Fault::refusal(&method, uri.path(), &head, &body.bytes().await?);
         if fault.reason == reason::UNAUTHORIZED {
-            session.freshness.spoil();
+            login.freshness.spoil();
         }
         Err(fault)
     }
 
-    async fn session(&self) -> Result<Arc<Session>> {
-        let mut current = self.0.session.lock().await;
-        let is_usable =
-            |session: &&Arc<Session>| !session.freshness.0.load(Relaxed) || session.made.elapsed() < MIN_SESSION_AGE;
-        if let Some(session) = current.as_ref().filter(is_usable) {
-            return Ok(session.clone());
+    async fn login_within(&self, limit: Duration) -> Result<Arc<Login>> {
+        let late = |_| {
+            Error::internal(format!("no credentials within {limit:?}")).fix("see what the credential plugin waits for")
+        };
+        tokio::time::timeout(limit, self.login()).await.map_err(late)?
+    }
+
+    async fn login(&self) -> Result<Arc<Login>> {
+        let mut current = self.0.login.lock().await;
+        let is_usable = |login: &&Arc<Login>| !login.freshness.0.load(Relaxed) || login.made.elapsed() < MIN_LOGIN_AGE;
+        if let Some(login) = current.as_ref().filter(is_usable) {
+            return Ok(login.clone());
         }
         let credentials = self.0.credentials.clone();
         #[expect(clippy::disallowed_methods, reason = "awaited here, under the call's deadline")]
-        let opened = tokio::task::spawn_blocking(move || Session::open(&credentials)).await;
+        let opened = tokio::task::spawn_blocking(move || Login::open(&credentials)).await;
         Ok(current.insert(Arc::new(opened.map_err(Error::internal)??)).clone())
     }
 }
 
-impl Session {
+impl Login {
     /// Blocks: it reads files, and may run a credential plugin.
     fn open(credentials: &Credentials) -> Result<Self> {
         // With both ring and aws-lc in a build, rustls would panic rather than choose. The author's choice stands.

@@ -16,7 +16,7 @@ use super::{
     worker,
 };
 use crate::{
-    cache::Feed,
+    cache::{Feed, WatchSpec},
     client::{ApiType, Grant, classified},
     error::{Error, Result},
     health::{Pacing, supervise, within_deadline},
@@ -101,6 +101,10 @@ impl Blueprint {
             workers: 16,
             deadline: Duration::from_secs(60),
         }
+    }
+
+    pub fn watches(&self) -> impl Iterator<Item = &WatchSpec> {
+        self.routers.iter().map(|router| &router.feed.spec)
     }
 
     pub(super) fn router(&mut self, feed: &Arc<Feed>) -> &mut Router {

@@ -66,6 +66,11 @@ impl Core {
             .collect()
     }
 
+    /// Whether a required watch does not know its namespaces yet.
+    pub fn awaits_namespaces(&self) -> bool {
+        self.feeds(|_| true).iter().any(|feed| !feed.spec.is_optional && !feed.knows_members())
+    }
+
     pub fn has_dead_task(&self) -> bool {
         self.tasks.lock().iter().any(Task::is_dead)
     }

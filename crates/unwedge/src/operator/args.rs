@@ -1,7 +1,7 @@
 //! The command line that every operator has.
 
 use std::{
-    net::{SocketAddr, ToSocketAddrs},
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
     time::Duration,
 };
@@ -15,6 +15,8 @@ use crate::{
 
 /// Leaves room for a purpose after it, within the 63 characters of a label.
 const MAX_NAME_BYTES: usize = 48;
+pub(super) const PLAIN_PORT: u16 = 8080;
+const SPARE_PORT: u16 = 8082;
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 #[derive(Parser)]
@@ -106,8 +108,9 @@ pub(super) struct RunArgs {
         value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     pub metrics_secure: Option<bool>,
     /// A loopback address that serves both plainly, for kubectl port-forward, when the metrics address does not
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080", value_parser = loopback_address)]
-    pub local_bind_address: Address,
+    /// [default: 127.0.0.1:8080, or 8082 if the metrics have that port]
+    #[arg(long, value_name = "ADDRESS", value_parser = loopback_address)]
+    pub local_bind_address: Option<Address>,
     /// Fail /livez once a watch, task or check has been broken for this long, such as 15m [default: never]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub restart_after: Option<Duration>,
@@ -156,6 +159,20 @@ pub(super) enum Address {
 }
 
 impl Address {
+    pub fn loopback(port: u16) -> Self {
+        Self::At((Ipv4Addr::LOCALHOST, port).into())
+    }
+
+    /// The default for `--local-bind-address`, beside this metrics address.
+    pub fn local_beside(self) -> Self {
+        let port = match self {
+            Self::Nowhere => return Self::Nowhere,
+            Self::AllInterfaces(port) => port,
+            Self::At(address) => address.port(),
+        };
+        Self::loopback(if port == PLAIN_PORT { SPARE_PORT } else { PLAIN_PORT })
+    }
+
     pub fn is_loopback(self) -> bool {
         matches!(self, Self::At(address) if address.ip().is_loopback())
     }
@@ -198,4 +215,22 @@ fn namespaces(text: &str) -> Result<Vec<String>, String> {
 pub(super) fn install_name(text: &str) -> Result<String, String> {
     let name = namespace(text).ok().filter(|name| name.len() <= MAX_NAME_BYTES);
     name.ok_or_else(|| format!("use up to {MAX_NAME_BYTES} lower-case letters, digits and inner dashes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_local_address_keeps_off_the_port_of_the_metrics() {
+        let cases = [
+            (":8443", "127.0.0.1:8080"),
+            (":8080", "127.0.0.1:8082"),
+            ("127.0.0.1:8080", "127.0.0.1:8082"),
+            ("0", "0"),
+        ];
+        for (metrics, local) in cases {
+            assert_eq!(address(metrics).map(Address::local_beside), address(local));
+        }
+    }
 }

@@ -37,7 +37,10 @@ pub(super) fn run(
     let result = admin.block_on(async {
         // All that can stop the start comes before the first log line, so that its error stands alone.
         let mut signals = Signals::new()?;
-        let server = env.client.prepare().await?;
+        let server = tokio::select! {
+            server = env.client.prepare() => server?,
+            () = signals.next() => return Ok(ExitCode::SUCCESS),
+        };
         let listeners = Listeners::bind(args, env.client.is_in_cluster())?;
         let (name, namespace) = (&env.install.name, &env.install.namespace);
         tracing::info!(operator = name, namespace, replica = vitals.replica, server, "starting");
@@ -57,10 +60,10 @@ pub(super) fn run(
         }
         vitals.keep(tasks);
 
-        tokio::select! {
-            () = signals.next() => {}
-            refusal = first_refusal(&env), if args.fail_fast => return Err(refusal),
-        }
+        let ending = tokio::select! {
+            () = signals.next() => Ok(ExitCode::SUCCESS),
+            Some(refusal) = first_refusal(&env), if args.fail_fast => Err(refusal),
+        };
         tracing::info!("stopping");
         vitals.start_draining();
         let leave = async {
@@ -68,7 +71,7 @@ pub(super) fn run(
             publisher.withdraw().await;
         };
         tokio::select! {
-            () = leave => Ok(ExitCode::SUCCESS),
+            () = leave => ending,
             () = signals.next() => Err(Error::internal("stopped by a second signal, with passes still running")),
         }
     });
@@ -93,13 +96,15 @@ async fn stop(env: &Env, grace: Duration) {
     }
 }
 
-async fn first_refusal(env: &Env) -> Error {
+/// None once all have synced. A watch that is added later is no part of the start.
+async fn first_refusal(env: &Env) -> Option<Error> {
     let mut changes = env.health.changes();
     loop {
-        if let Some(refusal) =
-            env.caches.shards().iter().filter(|shard| shard.is_required()).find_map(|shard| shard.first_refusal())
-        {
-            return refusal.within("--fail-fast");
+        let mut shards = env.caches.shards();
+        shards.retain(|shard| shard.is_required() && shard.trouble().is_some());
+        shards.first()?;
+        if let Some(refusal) = shards.iter().find_map(|shard| shard.first_refusal()) {
+            return Some(refusal.within("--fail-fast"));
         }
         changes.changed().await.ok();
     }

@@ -76,7 +76,10 @@ impl Vitals {
     pub fn readiness(&self) -> Vec<Check> {
         let shards = self.env.caches.shards();
         let troubles = shards.iter().filter(|shard| shard.is_required()).filter_map(|shard| shard.trouble());
-        let worst = troubles.min_by_key(|&trouble| trouble == reason::NOT_SYNCED);
+        let is_unplaced = self.env.controllers().iter().any(|controller| controller.awaits_namespaces());
+        let worst = troubles
+            .chain(is_unplaced.then_some(reason::NOT_SYNCED))
+            .min_by_key(|&trouble| trouble == reason::NOT_SYNCED);
         vec![("shutdown", self.is_draining.load(Relaxed).then_some("Draining")), ("watches", worst)]
     }
 

@@ -21,6 +21,7 @@ use crate::{
 };
 
 const FETCHES_AT_ONCE: usize = 16;
+const SHORTEST_LOOK: Duration = Duration::from_secs(5);
 const SOON: Duration = Duration::from_millis(50);
 
 /// What one poll for all keys last found. From [`Setup::poll_all`](crate::Setup::poll_all).
@@ -42,8 +43,15 @@ struct Snapshot<V> {
     topic: Topic,
     /// The last good result, and whether it is the last result.
     state: Mutex<(HashMap<Key, V>, bool)>,
-    /// Keys whose pass has read a value. True until the pass that looks once more.
-    readers: Mutex<HashMap<Key, bool>>,
+    readers: Mutex<HashMap<Key, Recheck>>,
+}
+
+/// A key whose pass has read a value is owed one more pass, after a poll that began once that pass had ended.
+#[derive(PartialEq)]
+enum Recheck {
+    Owed,
+    AfterThisPoll,
+    Due,
 }
 
 impl<V: Clone + PartialEq> PolledAll<V> {
@@ -65,8 +73,8 @@ impl<V: Clone + PartialEq> PolledAll<V> {
         let (values, is_current) = &*self.0.state.lock();
         if *is_current {
             let mut readers = self.0.readers.lock();
-            if readers.remove(cx.key()) != Some(false) {
-                readers.insert(cx.key().clone(), true);
+            if readers.remove(cx.key()) != Some(Recheck::Due) {
+                readers.insert(cx.key().clone(), Recheck::Owed);
             }
             return Ok(values.get(cx.key()).cloned());
         }
@@ -89,10 +97,11 @@ impl<V: Clone + PartialEq> PolledAll<V> {
             }
         }
         let doubt = Doubt(&self.0);
-        // Only a poll that begins after a pass shows what that did.
         let is_busy = |key: &Key| core.upgrade().is_some_and(|core| core.state.lock().schedule.is_busy(key));
-        self.0.readers.lock().retain(|key, is_owed| *is_owed || is_busy(key));
-        let owed: Vec<_> = self.0.readers.lock().keys().filter(|key| !is_busy(key)).cloned().collect();
+        self.0
+            .readers
+            .lock()
+            .retain(|key, recheck| is_busy(key) || std::mem::replace(recheck, Recheck::AfterThisPoll) != Recheck::Due);
         let new = fetch.await?;
         std::mem::forget(doubt);
 
@@ -101,7 +110,17 @@ impl<V: Clone + PartialEq> PolledAll<V> {
         let changed: Vec<_> = changed.cloned().collect();
         *state = (new, true);
         drop(state);
-        self.0.readers.lock().extend(owed.iter().map(|key| (key.clone(), false)));
+        let mut readers = self.0.readers.lock();
+        // A pass for a new value is no mere recheck: it may act, and is then owed one itself.
+        for key in &changed {
+            readers.remove(key);
+        }
+        let mut owed = Vec::new();
+        for (key, recheck) in readers.iter_mut().filter(|(_, recheck)| **recheck == Recheck::AfterThisPoll) {
+            *recheck = Recheck::Due;
+            owed.push(key.clone());
+        }
+        drop(readers);
         if let Some(core) = core.upgrade() {
             core.enqueue_backlog(&owed);
             changed.iter().for_each(|key| core.enqueue(key));
@@ -157,6 +176,7 @@ where
 
     /// Fetches now. The pass runs again when a poll finds another value or fails, and the polling ends with the first
     /// pass that does not ask. The first poll follows the pass at once, since the pass may have changed the thing.
+    /// Only a pass that such a poll has caused gets none; ask again at its end if it may have changed the thing too.
     #[track_caller]
     pub fn get<'a>(&'a self, cx: &'a Context, what: A) -> impl Future<Output = Result<V>> + Send + use<'a, A, V> {
         let (polls, origin) = (&self.0, Origin::caller());
@@ -198,7 +218,8 @@ where
                 seen.retain(|(key, what), _| is_running(key) || is_wanted(key, what));
                 seen.keys().cloned().collect()
             };
-            let deadline = core.state.lock().deadline;
+            // A fetch that hangs holds up this turn, so it is soon left to the pass, which has the whole deadline.
+            let deadline = core.state.lock().deadline.min(every.max(SHORTEST_LOOK));
             let look = |entry: (Key, A)| {
                 let core = &core;
                 async move {

@@ -152,7 +152,7 @@ impl Brood {
         match apply.run(cx, Some(&live)).await {
             Err(error)
                 if self.may_replace
-                    && !live.has_hash_of(&apply.wanted)
+                    && !live.differs_by_others(&apply.wanted)
                     && apply.is_refused_only_as_an_update(cx, &error).await =>
             {
                 tracing::info!(error = error.to_string(), "replacing {} {}", apply.api_type.kind, apply.key);
@@ -208,14 +208,17 @@ fn wanted(mut child: Value, api_type: &ApiType, owner: &Entry, is_remote: bool) 
     retain(metadata.get_mut("labels"), |name| name != OWNER_LABEL);
 
     let ApiType { api_version, kind, .. } = owner.api_type();
+    let mut owners = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
+    owners.retain(|reference| reference["uid"] != owner.uid() && reference["controller"] != true);
     if is_remote {
         metadata["labels"][OWNER_LABEL] = json!(owner.uid());
         metadata["annotations"][OWNER_ANNOTATION] = json!(format!("{kind} {}", owner.key));
     } else {
-        let mut owners = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
-        owners.retain(|reference| reference["uid"] != owner.uid());
         let (name, uid) = (owner.key.name(), owner.uid());
         owners.push(json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": true}));
+    }
+    retain(Some(metadata), |name| name != "ownerReferences");
+    if !owners.is_empty() {
         metadata["ownerReferences"] = owners.into();
     }
 

@@ -51,8 +51,13 @@ impl<'a> Live<'a> {
             .get_or_init(|| owned_fields(self.unpacked.applied_fields(), self.manager).unwrap_or_else(|| json!({})))
     }
 
-    /// Whether `wanted` is what was applied last, so that any difference is someone else's doing.
-    pub fn has_hash_of(&self, wanted: &Value) -> bool {
+    /// Whether what stands in the way of `wanted` is someone else's doing: an edit, or the sealing of a Secret.
+    pub fn differs_by_others(&self, wanted: &Value) -> bool {
+        self.has_hash_of(wanted) || (self.object["immutable"] == true && self.owned()["f:immutable"].is_null())
+    }
+
+    /// Whether `wanted` is what was applied last.
+    fn has_hash_of(&self, wanted: &Value) -> bool {
         hash(wanted).is_some() && hash(wanted) == hash(&self.object)
     }
 

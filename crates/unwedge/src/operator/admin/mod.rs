@@ -18,7 +18,7 @@ use reviews::Reviews;
 use routes::{Access, Routes};
 
 use super::{
-    args::{Address, RunArgs},
+    args::{Address, PLAIN_PORT, RunArgs},
     vitals::Vitals,
 };
 use crate::{
@@ -29,23 +29,22 @@ use crate::{
 
 pub(super) const PROBE_PORT: u16 = 8081;
 pub(super) const METRICS_PORT: u16 = 8443;
-const PLAIN_METRICS: Address = Address::At(SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080));
 
 pub(super) struct Listeners(Vec<(&'static str, Access, TcpListener)>);
 
 impl Listeners {
     pub fn bind(args: &RunArgs, is_in_cluster: bool) -> Result<Self> {
-        let usual = if is_in_cluster { Address::AllInterfaces(METRICS_PORT) } else { PLAIN_METRICS };
+        let usual = if is_in_cluster { Address::AllInterfaces(METRICS_PORT) } else { Address::loopback(PLAIN_PORT) };
         let metrics = args.metrics_bind_address.unwrap_or(usual);
         let access = Access::for_metrics(metrics.is_loopback(), args.metrics_secure);
-        let needs_local = access != Access::Open && metrics != Address::Nowhere;
+        let local = args.local_bind_address.unwrap_or(metrics.local_beside());
         let wanted = [
             ("probes", "--health-probe-bind-address", args.health_probe_bind_address, Access::Probes),
             ("metrics", "--metrics-bind-address", metrics, access),
             (
                 "local",
                 "--local-bind-address",
-                if needs_local { args.local_bind_address } else { Address::Nowhere },
+                if access == Access::Open { Address::Nowhere } else { local },
                 Access::Open,
             ),
         ];

@@ -62,9 +62,9 @@ pub(in crate::operator) async fn check(operator: &Assembled, own_rights: bool) -
 /// A line for each type that is not served, the number that are, and whether all that are required are.
 async fn missing_types(operator: &Assembled) -> Result<(Vec<String>, usize, bool), Fault> {
     let mut types = BTreeMap::new();
-    for shard in operator.env.caches.shards() {
-        let version = shard.source.api_type.as_ref().map(|api_type| api_type.api_version.clone());
-        *types.entry((shard.source.resource.clone(), version)).or_insert(false) |= shard.is_required();
+    for watch in operator.blueprints.iter().flat_map(|blueprint| blueprint.watches()) {
+        let version = watch.api_type.as_ref().map(|api_type| api_type.api_version.clone());
+        *types.entry((watch.resource.clone(), version)).or_insert(false) |= !watch.is_optional;
     }
     let (client, mut lines, mut is_fine) = (&operator.env.client, Vec::new(), true);
     for ((resource, version), is_required) in &types {
