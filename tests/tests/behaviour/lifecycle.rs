@@ -6,7 +6,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use unwedge_testkit::{Rights, eventually, until};
 
-use crate::rig::{Rig, leave_alone, operator, widget};
+use crate::rig::{Rig, WIDGETS, leave_alone, operator, widget};
 
 const OURS: &str = "widgets.unwedge.dev/life";
 
@@ -70,6 +70,11 @@ async fn conditions_follow_each_outcome_and_are_written_only_on_change() -> Resu
     rig.restart().await?;
     rig.passes_reach("waits", 3).await?;
     assert_eq!((rig.passes("w"), rig.writes().await?), (1, 0));
+
+    rig.revoke(Rights::Type(WIDGETS)).await?;
+    rig.put("waits", json!({"act": "untested", "text": "red"})).await?;
+    let refused = rig.stuck("waits", "Forbidden").await?.examples.remove(0);
+    assert!(refused.message.starts_with("red; and then: cannot write the status") && refused.fix.is_some());
     Ok(())
 }
 

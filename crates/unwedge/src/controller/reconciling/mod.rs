@@ -155,10 +155,12 @@ impl Duties {
         match (ended, written.map_err(|error| error.within("cannot write the status"))) {
             (ended, Ok(())) => ended,
             (Ok(_), Err(unwritten)) => Err(unwritten),
-            // The pass's own error matters more, but now there must be a retry, whatever that error says.
-            (Err(error), Err(unwritten)) => {
+            // The pass's own failure matters more, but now there must be a retry, whatever that error says.
+            (Err(error), Err(unwritten)) if error.0.state == State::Failing => {
                 Err(error.retry(Retry::Paced).within(format!("{unwritten}; and before that")))
             }
+            // A wait, or a permanent error, must not hide trouble that a person can mend.
+            (Err(error), Err(unwritten)) => Err(unwritten.within(format!("{error}; and then"))),
         }
     }
 
