@@ -1,14 +1,18 @@
 //! The operators that the tests run. `OPERATOR` chooses one.
 
 mod operators {
+    pub mod certs;
     pub mod family;
     pub mod hooks;
     pub mod lifecycle;
     pub mod mistakes;
     pub mod outside;
     pub mod readers;
+    pub mod replicas;
     pub mod run_time;
     pub mod scripted;
+    pub mod settings;
+    pub mod webhooks;
     pub mod workloads;
 }
 mod widget;
@@ -29,6 +33,10 @@ fn main() -> std::process::ExitCode {
         "labelled-namespaces" => outside::add_namespaced(&mut op, false),
         "listed-namespaces" => outside::add_namespaced(&mut op, true),
         "hooks" => hooks::add(&mut op),
+        name if let Some(variant) = name.strip_prefix("replicas/") => operators::replicas::add(&mut op, variant),
+        name if let Some(variant) = name.strip_prefix("settings/") => operators::settings::add(&mut op, variant),
+        name if let Some(variant) = name.strip_prefix("certs/") => operators::certs::add(&mut op, variant),
+        name if let Some(variant) = name.strip_prefix("webhooks/") => operators::webhooks::add(&mut op, variant),
         mistake => mistakes::add(&mut op, mistake),
     }
     op.main()

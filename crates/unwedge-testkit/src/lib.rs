@@ -22,6 +22,7 @@
 #![warn(missing_docs)]
 
 mod binaries;
+pub mod checks;
 mod documents;
 pub mod drill;
 mod host;

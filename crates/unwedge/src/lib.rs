@@ -45,6 +45,7 @@
 #![warn(missing_docs)]
 
 mod cache;
+pub mod certs;
 mod client;
 mod controller;
 mod error;
@@ -53,7 +54,9 @@ mod health;
 pub mod internals;
 mod key;
 mod operator;
+pub mod settings;
 pub mod status;
+pub mod webhook;
 
 pub use cache::{Cached, NamespaceList, Namespaces, Query, Watch};
 pub use client::{Rule, SingletonError, singleton};

@@ -54,6 +54,10 @@ pub enum SubjectKind {
     Check,
     /// A Lease that this replica keeps.
     Lease,
+    /// A certificate that the operator issues, serves or publishes.
+    Certificate,
+    /// The settings ConfigMap.
+    Settings,
     /// One key of one controller.
     Object,
 }
@@ -66,6 +70,8 @@ impl SubjectKind {
             Self::Task => "task",
             Self::Check => "check",
             Self::Lease => "lease",
+            Self::Certificate => "certificate",
+            Self::Settings => "settings",
             Self::Object => "object",
         }
     }

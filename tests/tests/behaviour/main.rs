@@ -1,5 +1,6 @@
 //! The library's behaviour, on real API servers, with each operator running as its own ServiceAccount.
 
+mod certs;
 mod children;
 mod command_line;
 mod endpoints;
@@ -10,6 +11,9 @@ mod outcomes;
 mod outside;
 mod pacing;
 mod readers;
+mod replicas;
 mod rig;
 mod run_time;
+mod settings;
 mod watches;
+mod webhooks;

@@ -53,6 +53,7 @@ struct Shared {
 #[must_use]
 pub struct ControlPlaneBuilder {
     controller_manager: bool,
+    controller_manager_flags: Vec<String>,
     api_server_flags: Vec<String>,
 }
 
@@ -66,6 +67,12 @@ impl ControlPlaneBuilder {
     /// Adds a flag for kube-apiserver, after the kit's own.
     pub fn api_server_flag(mut self, flag: impl Into<String>) -> Self {
         self.api_server_flags.push(flag.into());
+        self
+    }
+
+    /// Adds a flag for kube-controller-manager, after the kit's own.
+    pub fn controller_manager_flag(mut self, flag: impl Into<String>) -> Self {
+        self.controller_manager_flags.push(flag.into());
         self
     }
 

@@ -52,11 +52,17 @@ impl ControlPlane {
         command.arg(format!("--controllers={CONTROLLERS}"));
         command.args([flag("kubeconfig", self.kubeconfig()), flag("root-ca-file", self.ca_file())]);
         command.arg(flag("service-account-private-key-file", folder.join("accounts.key")));
+        command.args(&self.0.options.controller_manager_flags);
         let process = Process::spawn(command, folder.join("kube-controller-manager.log"))?;
         let accounts = Api::<ServiceAccount>::default_namespaced(self.client());
         process.eventually("to work", async || Ok(accounts.get_opt("default").await?)).await?;
         servers.controller_manager = Some(process);
         Ok(())
+    }
+
+    /// Kills kube-controller-manager, as a crash would.
+    pub async fn stop_controller_manager(&self) {
+        self.0.servers.lock().await.controller_manager = None;
     }
 
     async fn run_etcd(&self) -> Result<Process> {

@@ -28,6 +28,8 @@ const MAX_NAME_BYTES: usize = 63;
 pub(crate) struct Blueprint {
     pub grants: BTreeSet<Grant>,
     pub adds_controllers: bool,
+    /// What it needs in the manifests, beside its rights.
+    pub objects: Vec<serde_json::Value>,
     /// The type whose conditions the framework keeps.
     pub conditions_of: Option<ApiType>,
     pub(super) core: Arc<Core>,
@@ -89,10 +91,11 @@ pub(super) fn enter(env: &Env, name: &str) -> Result<Option<Arc<Core>>> {
 
 impl Blueprint {
     pub(super) fn new(core: Arc<Core>) -> Self {
-        let (grants, adds_controllers, conditions_of, handler, routers, chores) = Default::default();
+        let (grants, adds_controllers, objects, conditions_of, handler, routers, chores) = Default::default();
         Self {
             grants,
             adds_controllers,
+            objects,
             conditions_of,
             core,
             handler,

@@ -69,6 +69,10 @@ pub(super) enum Gate {
 #[derive(Default)]
 pub(super) struct State {
     pub gate: Gate,
+    /// Whether its passes need no Lease.
+    pub is_on_every_replica: bool,
+    /// What a stuck key is reported as, if not as an object.
+    pub subject: Option<SubjectKind>,
     pub workers: usize,
     pub deadline: Duration,
     pub schedule: Schedule,

@@ -5,7 +5,7 @@ mod context;
 mod core;
 mod env;
 mod events;
-mod handles;
+pub(crate) mod handles;
 mod inspect;
 mod kinds;
 mod outcome;

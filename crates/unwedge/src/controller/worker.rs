@@ -121,6 +121,7 @@ impl Pass {
     fn stuck(&self, error: &Error) -> Ending {
         let (core, key, pass) = (&self.cx.core, self.cx.key(), format!("{:016x}", self.id));
         let is_routine = core.is_routine_race(key, error);
+        let subject = core.state.lock().subject.unwrap_or(SubjectKind::Object);
         let (metrics, mut flags) = (&core.metrics, core.flags.lock());
         let conflicts = flags.conflicts.remove(key).unwrap_or_default().saturating_add(1);
         if error.0.retry == Retry::Conflict {
@@ -140,7 +141,7 @@ impl Pass {
             return Ending::Repeat(Pacing::default().backoff(conflicts) / 4);
         }
 
-        let flag = core.flag(SubjectKind::Object, key.clone());
+        let flag = core.flag(subject, key.clone());
         let cause = flag.cause_of(error);
         let counted = [
             (&metrics.waiting, cause.state == State::Waiting),

@@ -120,6 +120,8 @@ pub(super) struct RunArgs {
     /// How long passes under way may go on after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
     pub shutdown_grace: Duration,
+    #[command(flatten)]
+    pub webhooks: super::webhooks::WebhookArgs,
 }
 
 #[derive(Args)]
@@ -178,7 +180,7 @@ impl Address {
     }
 }
 
-fn address(text: &str) -> Result<Address, String> {
+pub(super) fn address(text: &str) -> Result<Address, String> {
     let advice = "write it as HOST:PORT or :PORT, or 0 for nowhere";
     match text.trim().strip_prefix(':') {
         Some(port) => port.parse().map(Address::AllInterfaces).map_err(|_| advice.into()),
@@ -195,7 +197,7 @@ fn loopback_address(text: &str) -> Result<Address, String> {
     address.ok_or_else(|| "it is served to anyone, so it must be a loopback address such as 127.0.0.1:8080".into())
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let parsed =
         text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
     let is_sane = |duration: &Duration| *duration <= Duration::from_secs(365 * 24 * 3600);

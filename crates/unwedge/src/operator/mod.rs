@@ -2,11 +2,14 @@
 
 mod admin;
 mod args;
+mod certs;
 mod install;
 mod logging;
 mod run;
+mod settings;
 mod summary;
 mod vitals;
+mod webhooks;
 
 use std::{io::Write, process::ExitCode, sync::Arc};
 
@@ -37,19 +40,21 @@ pub struct Operator {
     drafts: Vec<Draft>,
     callbacks: Vec<HealthCallback>,
     metrics: Registry,
+    webhooks: webhooks::Declared,
 }
 
 /// An operator whose controllers are set up for one install.
 struct Assembled {
     env: Arc<Env>,
     blueprints: Vec<Blueprint>,
+    webhooks: webhooks::Webhooks,
 }
 
 impl Operator {
     /// `name` is the default for `--name`, from which everything in the manifests is named.
     pub fn new(name: &str) -> Self {
-        let (crds, drafts, callbacks, metrics) = Default::default();
-        Self { name: name.into(), crds, drafts, callbacks, metrics }
+        let (crds, drafts, callbacks, metrics, webhooks) = Default::default();
+        Self { name: name.into(), crds, drafts, callbacks, metrics, webhooks }
     }
 
     /// Puts a type's CustomResourceDefinition into the manifests.
@@ -141,7 +146,8 @@ impl Operator {
     fn assemble(&mut self, runtime: &Runtime, names: &Names, credentials: Credentials) -> Result<Assembled> {
         let _inside = runtime.enter();
         let env = Env::new(names.install(&self.name, credentials.is_in_cluster()), credentials);
-        Ok(Assembled { blueprints: Draft::set_up_all(&env, std::mem::take(&mut self.drafts))?, env })
+        let webhooks = std::mem::take(&mut self.webhooks).assemble(&mut self.drafts)?;
+        Ok(Assembled { blueprints: Draft::set_up_all(&env, std::mem::take(&mut self.drafts))?, env, webhooks })
     }
 }
 

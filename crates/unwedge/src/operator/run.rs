@@ -27,13 +27,13 @@ const CALLBACK_SPACING: Duration = Duration::from_millis(100);
 
 pub(super) fn run(
     work: &Runtime,
-    Assembled { env, blueprints }: Assembled,
+    Assembled { env, blueprints, webhooks }: Assembled,
     args: &RunArgs,
     callbacks: Vec<HealthCallback>,
     own_metrics: Registry,
 ) -> Result<ExitCode> {
     let admin = Builder::new_current_thread().enable_all().build()?;
-    let vitals = Arc::new(Vitals::new(env.clone(), args.restart_after));
+    let vitals = Arc::new(Vitals::new(env.clone(), webhooks.clone(), args.restart_after));
     let result = admin.block_on(async {
         // All that can stop the start comes before the first log line, so that its error stands alone.
         let mut signals = Signals::new()?;
@@ -42,6 +42,7 @@ pub(super) fn run(
             () = signals.next() => return Ok(ExitCode::SUCCESS),
         };
         let listeners = Listeners::bind(args, env.client.is_in_cluster())?;
+        let webhook_listener = webhooks.bind(&args.webhooks)?;
         let (name, namespace) = (&env.install.name, &env.install.namespace);
         tracing::info!(operator = name, namespace, replica = vitals.replica, server, "starting");
 
@@ -52,6 +53,7 @@ pub(super) fn run(
         tasks.push(duty(&vitals, "summary", move |_| publishing.clone().run()));
         {
             let _inside = work.enter();
+            tasks.extend(webhooks.serve(webhook_listener)?);
             tasks.push(duty(&vitals, "heartbeat", Vitals::answer_watchdog));
             for callback in callbacks {
                 tasks.push(duty(&vitals, "health-callback", move |vitals| call_on_change(vitals, callback.clone())));
@@ -68,6 +70,7 @@ pub(super) fn run(
         vitals.start_draining();
         let leave = async {
             stop(&env, args.shutdown_grace).await;
+            webhooks.drain().await;
             publisher.withdraw().await;
         };
         tokio::select! {

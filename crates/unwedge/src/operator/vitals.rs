@@ -11,6 +11,7 @@ use std::{
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+use super::webhooks::Webhooks;
 use crate::{
     controller::Env,
     error::{Error, Result, reason},
@@ -29,6 +30,7 @@ pub(super) type Check = (&'static str, Option<&'static str>);
 pub(super) struct Vitals {
     pub env: Arc<Env>,
     pub replica: String,
+    webhooks: Webhooks,
     started: Timestamp,
     restart_after: Option<Duration>,
     is_draining: AtomicBool,
@@ -38,13 +40,23 @@ pub(super) struct Vitals {
 }
 
 impl Vitals {
-    pub fn new(env: Arc<Env>, restart_after: Option<Duration>) -> Self {
+    pub fn new(env: Arc<Env>, webhooks: Webhooks, restart_after: Option<Duration>) -> Self {
         // In a pod this is the pod's name.
         let host =
             std::env::var("HOSTNAME").ok().filter(|host| !host.is_empty()).unwrap_or_else(|| env.install.name.clone());
         let (replica, now) = (format!("{host}_{:08x}", fastrand::u32(..)), Now::read());
         let (is_draining, beat, unanswered_beats, tasks) = Default::default();
-        Self { env, replica, started: now.wall(now.0), restart_after, is_draining, beat, unanswered_beats, tasks }
+        Self {
+            env,
+            replica,
+            webhooks,
+            started: now.wall(now.0),
+            restart_after,
+            is_draining,
+            beat,
+            unanswered_beats,
+            tasks,
+        }
     }
 
     /// Holds the operator's own tasks until the process ends.
@@ -80,7 +92,10 @@ impl Vitals {
         let worst = troubles
             .chain(is_unplaced.then_some(reason::NOT_SYNCED))
             .min_by_key(|&trouble| trouble == reason::NOT_SYNCED);
-        vec![("shutdown", self.is_draining.load(Relaxed).then_some("Draining")), ("watches", worst)]
+        let mut checks = self.webhooks.readiness().unwrap_or_else(|| vec![("watches", worst)]);
+        checks.push(("shutdown", self.is_draining.load(Relaxed).then_some("Draining")));
+        checks.sort_unstable();
+        checks
     }
 
     pub fn status(&self) -> Status {

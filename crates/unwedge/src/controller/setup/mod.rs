@@ -1,5 +1,6 @@
 mod object;
 mod outside;
+mod replicas;
 
 use std::{sync::Arc, time::Duration};
 

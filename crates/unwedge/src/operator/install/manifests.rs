@@ -13,6 +13,8 @@ use crate::{
     },
 };
 
+const NAME_LABEL: &str = "app.kubernetes.io/name";
+
 pub(in crate::operator) fn manifests(
     operator: &Assembled,
     crds: &[CustomResourceDefinition],
@@ -27,6 +29,10 @@ pub(in crate::operator) fn manifests(
     }
     objects.push(object(install, "v1", "ServiceAccount", Some(&install.namespace), &install.name, json!({})));
     objects.extend(roles::objects(operator));
+    for mut shipped in operator.blueprints.iter().flat_map(|blueprint| blueprint.objects.clone()) {
+        shipped["metadata"]["labels"][NAME_LABEL] = json!(install.name);
+        objects.push(shipped);
+    }
     objects.push(deployment(install, image, replicas));
     objects.iter_mut().for_each(Value::sort_all_objects);
     Ok(serde_saphyr::to_string_multiple(&objects)?)
@@ -58,7 +64,7 @@ fn definition(operator: &Assembled, crd: &CustomResourceDefinition) -> Result<Va
 }
 
 fn labels(install: &Install) -> Value {
-    json!({"app.kubernetes.io/name": install.name})
+    json!({NAME_LABEL: install.name})
 }
 
 fn namespace(install: &Install) -> Value {
@@ -94,8 +100,8 @@ fn deployment(install: &Install, image: &str, replicas: u16) -> Value {
     });
     let spec = json!({
         "replicas": replicas,
-        // So that two versions never reconcile side by side.
-        "strategy": {"type": "Recreate"},
+        // The new replica is ready, with warm caches, before the old one hands over.
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
         "selector": {"matchLabels": labels(install)},
         "template": {"metadata": {"labels": labels(install)}, "spec": pod},
     });

@@ -1,0 +1,1 @@
+//! Checks conversion between the versions of a type.

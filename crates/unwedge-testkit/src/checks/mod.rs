@@ -1,0 +1,4 @@
+//! Checks that need no cluster.
+
+pub mod conversion;
+pub mod settings;

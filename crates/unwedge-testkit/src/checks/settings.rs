@@ -1,0 +1,1 @@
+//! Checks the example of a settings ConfigMap.

@@ -1,0 +1,1 @@
+//! Declares live settings.

@@ -1,0 +1,1 @@
+//! Admission, conversion and aggregated APIs.

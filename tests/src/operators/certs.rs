@@ -1,0 +1,3 @@
+//! Operators for the tests of certificates.
+
+pub fn add(_: &mut unwedge::Operator, _variant: &str) {}
