@@ -18,9 +18,20 @@ pub(crate) struct Install {
     pub namespace: String,
     /// Empty for all.
     pub watch_namespaces: Vec<String>,
+    pub buckets: u16,
 }
 
 impl Install {
+    /// The flags that give this install.
+    pub fn flags(&self) -> Vec<String> {
+        let mut flags = vec![format!("--name={}", self.name), format!("--namespace={}", self.namespace)];
+        if !self.watch_namespaces.is_empty() {
+            flags.push(format!("--watch-namespaces={}", self.watch_namespaces.join(",")));
+        }
+        flags.extend((self.buckets > 1).then(|| format!("--buckets={}", self.buckets)));
+        flags
+    }
+
     /// The namespaces of a scope, sorted; `[None]` is the whole cluster.
     pub fn namespaces(&self, scope: &Scope) -> Vec<Option<String>> {
         let mut names = match scope {

@@ -15,6 +15,8 @@ use crate::{
 
 /// Leaves room for a purpose after it, within the 63 characters of a label.
 const MAX_NAME_BYTES: usize = 48;
+/// Each costs a write every 2 s.
+const MAX_BUCKETS: i64 = 256;
 pub(super) const PLAIN_PORT: u16 = 8080;
 const SPARE_PORT: u16 = 8082;
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -56,6 +58,9 @@ pub(super) struct Names {
     /// Watch only these namespaces, separated by commas, and need rights only there [default: all]
     #[arg(long, value_name = "NAMESPACES", value_parser = namespaces)]
     watch_namespaces: Option<::std::vec::Vec<String>>,
+    /// Split the objects into this many buckets, which the replicas share out. With 1, a leader has them all
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MAX_BUCKETS))]
+    buckets: u16,
 }
 
 impl Names {
@@ -64,7 +69,8 @@ impl Names {
         let pods = || std::fs::read_to_string(POD_NAMESPACE_FILE).ok().map(|text| text.trim().to_owned());
         let namespace =
             self.namespace.clone().or_else(|| is_in_cluster.then(pods).flatten()).unwrap_or_else(|| name.clone());
-        Install { name, namespace, watch_namespaces: self.watch_namespaces.clone().unwrap_or_default() }
+        let watch_namespaces = self.watch_namespaces.clone().unwrap_or_default();
+        Install { name, namespace, watch_namespaces, buckets: self.buckets }
     }
 }
 
@@ -131,7 +137,7 @@ pub(super) struct ManifestArgs {
     /// The container image, whose entry point is this program [default: the operator's name, tagged latest]
     #[arg(long)]
     pub image: Option<String>,
-    /// How many pods to run. Each reconciles every object
+    /// How many pods to run
     #[arg(long, default_value_t = 1)]
     pub replicas: u16,
 }

@@ -104,8 +104,6 @@ async fn is_granted(client: &Client, install: &Install, other: Option<&str>, gra
     Ok(client.review(AUTHORIZATION, kind, question).await?["allowed"] == true)
 }
 
-fn manifests_command(Install { name, namespace, watch_namespaces }: &Install) -> String {
-    let program = std::env::args().next().unwrap_or_default();
-    let watched = (!watch_namespaces.is_empty()).then(|| format!(" --watch-namespaces {}", watch_namespaces.join(",")));
-    format!("{program} manifests --name {name} --namespace {namespace}{} --image IMAGE", watched.unwrap_or_default())
+fn manifests_command(install: &Install) -> String {
+    format!("{} manifests {} --image IMAGE", std::env::args().next().unwrap_or_default(), install.flags().join(" "))
 }

@@ -73,11 +73,8 @@ fn namespace(install: &Install) -> Value {
 }
 
 fn deployment(install: &Install, image: &str, replicas: u16) -> Value {
-    let Install { name, namespace, watch_namespaces } = install;
-    let mut args = vec!["run".to_owned(), format!("--name={name}"), format!("--namespace={namespace}")];
-    if !watch_namespaces.is_empty() {
-        args.push(format!("--watch-namespaces={}", watch_namespaces.join(",")));
-    }
+    let Install { name, namespace, .. } = install;
+    let mut args = [vec!["run".to_owned()], install.flags()].concat();
     args.push("--log-format=json".into());
     args.push(format!("--health-probe-bind-address=:{PROBE_PORT}"));
     args.push(format!("--metrics-bind-address=:{METRICS_PORT}"));
