@@ -4,6 +4,7 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
+        gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
     registry::{Metric, Registry},
@@ -19,6 +20,8 @@ const RESULTS: [&str; 5] = ["success", "requeue_after", "requeue", "error", "wai
 
 pub(crate) struct Metrics {
     pub registry: Registry,
+    pub certificate_start: Family<Labels, Gauge>,
+    pub certificate_expiry: Family<Labels, Gauge>,
     problems: Counters,
     requests: Counters,
     lists: Counters,
@@ -80,6 +83,9 @@ impl Default for Metrics {
         let pass_seconds = histograms("controller_runtime_reconcile_time_seconds", "Time of a pass", pass_buckets);
         let queue_seconds = histograms("workqueue_queue_duration_seconds", "Time from due to started", queue_buckets);
         let work_seconds = histograms("workqueue_work_duration_seconds", "Time of a pass", queue_buckets);
+        let mut times = |name, help| added(&mut registry, name, help, Family::default());
+        let certificate_start = times("unwedge_certificate_start_time_seconds", "When a certificate became valid");
+        let certificate_expiry = times("unwedge_certificate_expiry_time_seconds", "When a certificate expires");
         let mut counters = |name, help| added(&mut registry, name, help, Counters::default());
         Self {
             problems: counters("unwedge_problems", "Times that a subject became stuck"),
@@ -96,6 +102,8 @@ impl Default for Metrics {
             pass_seconds,
             queue_seconds,
             work_seconds,
+            certificate_start,
+            certificate_expiry,
             registry,
         }
     }

@@ -1,6 +1,7 @@
 mod object;
 mod outside;
 mod replicas;
+mod support;
 
 use std::{sync::Arc, time::Duration};
 
