@@ -53,7 +53,6 @@ mod health;
 #[doc(hidden)]
 pub mod internals;
 mod key;
-mod leader;
 mod operator;
 pub mod settings;
 pub mod status;
