@@ -58,6 +58,8 @@ pub enum SubjectKind {
     Certificate,
     /// The settings ConfigMap.
     Settings,
+    /// A webhook whose calls fail.
+    Webhook,
     /// One key of one controller.
     Object,
 }
@@ -72,6 +74,7 @@ impl SubjectKind {
             Self::Lease => "lease",
             Self::Certificate => "certificate",
             Self::Settings => "settings",
+            Self::Webhook => "webhook",
             Self::Object => "object",
         }
     }

@@ -16,7 +16,7 @@ use super::scan::{Cursor, Stop, text};
 const MAX_DEPTH: usize = 128;
 
 /// Fails with the path of the field, and the error.
-pub(super) fn decode<'de, T: Deserialize<'de>>(json: &'de [u8]) -> std::result::Result<T, (String, Error)> {
+pub(crate) fn decode<'de, T: Deserialize<'de>>(json: &'de [u8]) -> std::result::Result<T, (String, Error)> {
     let json = std::str::from_utf8(json).map_err(|error| (path_at(json, error.valid_up_to()), Error::custom(error)))?;
     let mut decoder = Decoder { json, cursor: Cursor(json.as_bytes()), depth: 0, failed_at: None };
     // A `Deserialize` that swallows an error may have stopped in the middle, and taken the rest for absent.

@@ -1,7 +1,8 @@
 //! Compact copies of what the server holds, kept current by list and watch, and shared by all that read them.
 
+mod age;
 mod cached;
-mod decode;
+pub(crate) mod decode;
 mod entry;
 mod feed;
 pub(crate) mod ingest;
@@ -11,7 +12,7 @@ mod query;
 mod readiness;
 mod recovery;
 mod registry;
-mod scan;
+pub(crate) mod scan;
 mod shard;
 pub(crate) mod store;
 mod sync;
@@ -19,6 +20,7 @@ mod terms;
 mod watch;
 pub(crate) mod wire;
 
+pub(crate) use age::tolerating;
 pub use cached::Cached;
 pub(crate) use entry::{Entry, Unpacked};
 pub(crate) use feed::{Feed, Lookup};

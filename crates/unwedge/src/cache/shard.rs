@@ -12,7 +12,9 @@ use kube::core::{Expression, Selector};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::{
-    Change, Entry, Indexer, Topic, Writer, field_selector,
+    Change, Entry, Indexer, Topic, Writer,
+    age::Age,
+    field_selector,
     ingest::{Packer, RawObject},
     query,
     scan::Cursor,
@@ -76,6 +78,7 @@ struct Glance {
 pub(crate) struct Shard {
     pub id: u64,
     pub source: Source,
+    pub age: Age,
     /// How many readers make readiness depend on it.
     pub(super) required_by: AtomicUsize,
     contents: RwLock<Contents>,
@@ -89,6 +92,7 @@ impl Shard {
         Self {
             id: crate::unique_id(),
             source,
+            age: Age::default(),
             required_by: AtomicUsize::new(0),
             contents: RwLock::new(Contents { store: Store::default(), trouble: Some(Trouble::Syncing), packer: None }),
             glance: Mutex::new(Glance { state: WatchState::Syncing, reason: None, objects: 0, has_synced: false }),
@@ -170,6 +174,9 @@ impl Shard {
         let contents = self.contents.read();
         let error = match &contents.trouble {
             None => return Ok(contents),
+            Some(Trouble::Broken(fault)) if fault.reason != reason::TYPE_MISSING && self.age.is_tolerated() => {
+                return Ok(contents);
+            }
             Some(Trouble::Broken(fault)) => self.broken(fault),
             Some(Trouble::Syncing) => self.unsynced(),
         };

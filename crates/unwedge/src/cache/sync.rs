@@ -113,6 +113,7 @@ impl Sync {
     }
 
     async fn recover(&mut self, fault: Fault) {
+        self.shard.age.lose();
         let failure = Failure {
             reason: fault.reason,
             phase: self.phase,
@@ -233,13 +234,13 @@ impl Sync {
 
         self.phase = Phase::YoungWatch;
         let needs_proof = self.recovery.needs_proof();
-        if !needs_proof && !self.accept(packer) {
+        if !needs_proof && !self.accept(packer, &events.body) {
             return Ok(());
         }
         if let Ok(first) = tokio::time::timeout(PROOF, events.peek()).await {
             parse(first?.ok_or_else(|| Fault::lost("it ends each watch at once"))?)?;
         }
-        if needs_proof && !self.accept(packer) {
+        if needs_proof && !self.accept(packer, &events.body) {
             return Ok(());
         }
         self.phase = Phase::ProvenWatch;
@@ -259,7 +260,7 @@ impl Sync {
     }
 
     /// Publishes the cache, now that a watch is open. False if it must be listed first.
-    fn accept(&mut self, packer: &Arc<Packer>) -> bool {
+    fn accept(&mut self, packer: &Arc<Packer>, watch: &Body) -> bool {
         if !self.recovery.opened() {
             return false;
         }
@@ -268,6 +269,7 @@ impl Sync {
             contents.packer = Some(packer.clone());
             listed.map_or_else(Vec::new, |listed| contents.store.replace(listed.entries, &self.version, listed.begun))
         });
+        self.shard.age.follow(watch.pulse());
         self.flag.clear();
         if self.shard.state() != before {
             self.common.health.changed();

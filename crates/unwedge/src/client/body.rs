@@ -68,6 +68,11 @@ impl Body {
         response.map(|inner| Self { inner, deadline, expiry, timer: None, pulse, freshness, _seat })
     }
 
+    /// Of its connection, if that is pinged.
+    pub fn pulse(&self) -> Option<Pulse> {
+        self.pulse.clone()
+    }
+
     /// The next bytes, or none at the end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Fault> {
         Ok(self.frame().await.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))

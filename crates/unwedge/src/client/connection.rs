@@ -149,7 +149,7 @@ fn socket_dialer(config: &Config) -> Result<Dialer<Socket>, BoxError> {
 /// When a connection was last heard from. hyper reports a ping that went unanswered like any reset, and only this
 /// tells an outage of many seconds from a routine reconnect.
 #[derive(Clone)]
-pub(super) struct Pulse(Arc<Mutex<[Instant; 2]>>);
+pub(crate) struct Pulse(Arc<Mutex<[Instant; 2]>>);
 
 impl Pulse {
     fn new() -> Self {
@@ -165,6 +165,11 @@ impl Pulse {
     pub fn had_stopped(&self) -> bool {
         let [before, last] = *self.0.lock();
         last.elapsed().max(last - before) > PING_EVERY * 2
+    }
+
+    pub fn last_heard(&self) -> Instant {
+        let [before, last] = *self.0.lock();
+        if last - before > PING_EVERY * 2 { before } else { last }
     }
 }
 

@@ -1,4 +1,7 @@
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
@@ -9,19 +12,31 @@ use super::{
     handles::Mark,
 };
 use crate::{
-    cache::{Entry, Feed, Lookup, Query, Shard, Topic},
+    cache::{Entry, Feed, Lookup, Query, Shard, Topic, tolerating},
     client::note_doubt,
     error::{Error, Result},
     key::Key,
 };
 
 /// One pass. Handles take it, so that what the pass reads wakes it again and what it writes does not.
+///
+/// A [webhook](crate::webhook) gets one for each call. Its reads wake nothing.
 pub struct Context {
     pub(super) core: Arc<Core>,
     key: Key,
     pub(super) trace: Mutex<Trace>,
     pub(super) subject: OnceLock<Subject>,
     pub(super) intent: Mutex<Intent>,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Pass,
+    /// It may read a cache whose watch is broken, up to this age.
+    Call {
+        tolerated: Option<Duration>,
+    },
 }
 
 /// A reconciler's object, in the version that the pass was given.
@@ -45,7 +60,18 @@ pub(super) struct Intent {
 
 impl Context {
     pub(super) fn new(core: Arc<Core>, key: Key) -> Self {
-        Self { core, key, trace: Mutex::default(), subject: OnceLock::new(), intent: Mutex::default() }
+        Self {
+            core,
+            key,
+            trace: Mutex::default(),
+            subject: OnceLock::new(),
+            intent: Mutex::default(),
+            purpose: Purpose::Pass,
+        }
+    }
+
+    pub(super) fn for_call(core: Arc<Core>, key: Key, tolerated: Option<Duration>) -> Self {
+        Self { purpose: Purpose::Call { tolerated }, ..Self::new(core, key) }
     }
 
     /// What this pass works on. For a [`Reconciler`](crate::Reconciler), its object's namespace and name.
@@ -68,19 +94,29 @@ impl Context {
     }
 
     pub(super) fn get(&self, feed: &Arc<Feed>, key: &Key) -> Result<Option<Arc<Entry>>> {
-        self.core.listen_to(feed);
-        feed.get(key, self.key.namespace(), &mut |topic| self.subscribe(topic)).inspect_err(|_| note_doubt())
+        self.read(feed, || feed.get(key, self.key.namespace(), &mut |topic| self.subscribe(topic)))
     }
 
     pub(super) fn select(&self, feed: &Arc<Feed>, query: &Query, lookup: Lookup<'_>) -> Result<Vec<Arc<Entry>>> {
-        self.core.listen_to(feed);
-        feed.select(query, lookup, self.key.namespace(), &mut |topic| self.subscribe(topic))
-            .inspect_err(|_| note_doubt())
+        self.read(feed, || feed.select(query, lookup, self.key.namespace(), &mut |topic| self.subscribe(topic)))
     }
 
     pub(super) fn is_served(&self, feed: &Arc<Feed>) -> Result<bool> {
-        self.core.listen_to(feed);
-        feed.is_served(self.key.namespace(), &mut |topic| self.subscribe(topic)).inspect_err(|_| note_doubt())
+        self.read(feed, || feed.is_served(self.key.namespace(), &mut |topic| self.subscribe(topic)))
+    }
+
+    pub(super) fn is_pass(&self) -> bool {
+        self.purpose == Purpose::Pass
+    }
+
+    fn read<T>(&self, feed: &Arc<Feed>, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        match self.purpose {
+            Purpose::Call { tolerated } => tolerating(tolerated, read),
+            Purpose::Pass => {
+                self.core.listen_to(feed);
+                read().inspect_err(|_| note_doubt())
+            }
+        }
     }
 
     /// Reads the object of the pass's own key from a feed that the controller follows, and makes it the subject.
@@ -135,7 +171,9 @@ impl Context {
     }
 
     pub(super) fn subscribe(&self, topic: Topic) {
-        self.core.state.lock().subscriptions.add(&self.key, topic);
-        self.trace.lock().topics.push(topic);
+        if self.is_pass() {
+            self.core.state.lock().subscriptions.add(&self.key, topic);
+            self.trace.lock().topics.push(topic);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Controllers: from a change to a key, from a key to a pass, and the handles that a pass works with.
 
 mod blueprint;
+mod calls;
 mod context;
 mod core;
 mod env;
@@ -18,6 +19,7 @@ mod worker;
 mod writes;
 
 pub(crate) use blueprint::{Blueprint, Draft};
+pub(crate) use calls::Sources;
 pub use context::Context;
 pub(crate) use env::{Env, Install, is_dns_label};
 pub use events::Events;

@@ -73,7 +73,7 @@ impl<V: Clone + PartialEq> PolledAll<V> {
         let (values, is_current) = &*self.0.state.lock();
         if *is_current {
             let mut readers = self.0.readers.lock();
-            if readers.remove(cx.key()) != Some(Recheck::Due) {
+            if cx.is_pass() && readers.remove(cx.key()) != Some(Recheck::Due) {
                 readers.insert(cx.key().clone(), Recheck::Owed);
             }
             return Ok(values.get(cx.key()).cloned());
@@ -183,6 +183,9 @@ where
         async move {
             let value =
                 (polls.fetch)(what.clone()).await.map_err(|error| error.or_at(origin)).inspect_err(|_| note_doubt())?;
+            if !cx.is_pass() {
+                return Ok(value);
+            }
             cx.remember(Topic::of((polls.id, &what)));
             let entry = (cx.key().clone(), what);
             let before = polls.seen.lock().insert(entry.clone(), Seen { value: value.clone(), was_woken_early: false });

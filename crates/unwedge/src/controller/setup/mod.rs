@@ -1,3 +1,4 @@
+mod calls;
 mod object;
 mod outside;
 mod replicas;
@@ -35,12 +36,16 @@ pub struct Setup {
 }
 
 impl Setup {
+    fn new(env: &Arc<Env>, core: Arc<Core>) -> Self {
+        Self { env: env.clone(), plan: Blueprint::new(core), asked: None, mistakes: Vec::new() }
+    }
+
     pub(super) fn run<K, C: Controller<K>>(
         env: &Arc<Env>,
         core: Arc<Core>,
         build: impl FnOnce(&mut Self) -> C,
     ) -> Result<Blueprint> {
-        let mut setup = Self { env: env.clone(), plan: Blueprint::new(core), asked: None, mistakes: Vec::new() };
+        let mut setup = Self::new(env, core);
         setup.plan.handler = Some(build(&mut setup).erase(&mut setup).0);
         setup.finish()
     }
