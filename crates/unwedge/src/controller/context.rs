@@ -27,6 +27,8 @@ pub struct Context {
     pub(super) trace: Mutex<Trace>,
     pub(super) subject: OnceLock<Subject>,
     pub(super) intent: Mutex<Intent>,
+    /// The settings, once they have been read.
+    pub(super) snapshot: OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
     purpose: Purpose,
 }
 
@@ -66,6 +68,7 @@ impl Context {
             trace: Mutex::default(),
             subject: OnceLock::new(),
             intent: Mutex::default(),
+            snapshot: OnceLock::new(),
             purpose: Purpose::Pass,
         }
     }

@@ -1,6 +1,6 @@
 //! The log: text or JSON, one line an event, on standard error.
 
-use std::io::Write;
+use std::{io::Write, sync::OnceLock};
 
 use serde::Serializer;
 use serde_json::Value;
@@ -11,18 +11,23 @@ use tracing::{
     span,
 };
 use tracing_subscriber::{
-    Layer,
+    Layer, Registry,
     filter::Targets,
     fmt,
     layer::{Context, SubscriberExt},
     registry::LookupSpan,
+    reload,
     util::SubscriberInitExt,
 };
 
 use super::args::LogFormat;
+use crate::settings::LogLevels;
 
 /// These log headers and bodies, so tokens and Secrets too. What they know reaches the log through our errors.
 const SILENCED: [&str; 6] = ["h2", "hyper", "hyper_util", "kube_client", "rustls", "tower"];
+
+/// The means to change the levels, and the level of the command line.
+static LEVELS: OnceLock<(reload::Handle<Targets, Registry>, Level)> = OnceLock::new();
 
 /// Does nothing if the author has set up a subscriber already.
 pub(super) fn start(format: LogFormat, level: Level) {
@@ -31,8 +36,25 @@ pub(super) fn start(format: LogFormat, level: Level) {
         LogFormat::Text => text.with_ansi(false).boxed(),
         LogFormat::Json => JsonLines.boxed(),
     };
-    let levels = Targets::new().with_default(level).with_targets(SILENCED.map(|target| (target, LevelFilter::OFF)));
-    tracing_subscriber::registry().with(lines).with(levels).try_init().ok();
+    // Each call site remembers the verdict until the next reload, so a line that is off takes no lock.
+    let (levels, handle) = reload::Layer::new(targets(&LogLevels::default(), level));
+    if tracing_subscriber::registry().with(levels).with(lines).try_init().is_ok() {
+        LEVELS.get_or_init(|| (handle, level));
+    }
+}
+
+pub(super) fn set_levels(levels: &LogLevels) {
+    match LEVELS.get() {
+        Some((handle, flag)) => drop(handle.reload(targets(levels, *flag))),
+        None => tracing::warn!("the setting log-level has no effect, since this operator sets up its own log"),
+    }
+}
+
+fn targets(levels: &LogLevels, flag: Level) -> Targets {
+    // The longest match wins, so a module inside a silenced crate would be heard.
+    let modules = levels.modules.iter().filter(|(module, _)| !SILENCED.iter().any(|name| module.starts_with(name)));
+    let targets = Targets::new().with_default(levels.default.unwrap_or(flag.into())).with_targets(modules.cloned());
+    targets.with_targets(SILENCED.map(|target| (target, LevelFilter::OFF)))
 }
 
 /// Puts a span's fields beside the event's, so that one query finds an author's lines and ours. The stock format
@@ -104,5 +126,20 @@ impl Visit for Fields {
 
     fn record_f64(&mut self, field: &Field, value: f64) {
         self.set(field.name(), value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_setting_lets_the_http_libraries_log() {
+        let modules = ["kube", "kube_client", "kube_client::client", "h2::codec", "shop"];
+        let levels = LogLevels { default: None, modules: modules.map(|it| (it.into(), LevelFilter::TRACE)).into() };
+        let targets = targets(&levels, Level::INFO);
+        assert!(!targets.would_enable("kube_client::client::builder", &Level::ERROR));
+        assert!(!targets.would_enable("h2::codec", &Level::ERROR));
+        assert!(targets.would_enable("shop::cart", &Level::TRACE) && !targets.would_enable("other", &Level::DEBUG));
     }
 }

@@ -4,6 +4,7 @@ mod children;
 mod controllers;
 mod polled;
 mod reader;
+mod snapshot;
 mod status;
 
 pub use children::Children;

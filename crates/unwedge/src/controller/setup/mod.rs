@@ -2,6 +2,7 @@ mod calls;
 mod object;
 mod outside;
 mod replicas;
+mod settings;
 mod support;
 
 use std::{sync::Arc, time::Duration};
