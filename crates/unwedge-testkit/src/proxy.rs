@@ -60,8 +60,12 @@ struct Lane {
     bytes_until_freeze: Option<usize>,
 }
 
+/// How many more bytes one connection carries in one direction before it freezes.
+type Budget = Arc<Mutex<Option<(Direction, usize)>>>;
+
 struct Connection {
     frozen: watch::Sender<bool>,
+    budget: Budget,
     task: AbortOnDropHandle<()>,
 }
 
@@ -107,6 +111,16 @@ impl Proxy {
     /// Lets this many more bytes through in that direction, then freezes the one connection that carries the next.
     pub fn freeze_after(&self, direction: Direction, bytes: usize) {
         self.state.lock().faults.lane(direction).bytes_until_freeze = Some(bytes);
+    }
+
+    /// The same for each connection that is open now, by itself. An operator renews its Leases on one connection
+    /// while it writes on another, and this is sure to catch both.
+    pub fn freeze_each_after(&self, direction: Direction, bytes: usize) {
+        self.state
+            .lock()
+            .connections
+            .iter()
+            .for_each(|connection| *connection.budget.lock() = Some((direction, bytes)));
     }
 
     /// Makes everything in that direction arrive this much later.
@@ -177,12 +191,16 @@ impl Lane {
     fn admit(&mut self, waiting: usize) -> (usize, bool) {
         // A slow line trickles, and does not fall silent between large chunks.
         let bytes = waiting.min(self.bytes_per_second.map_or(usize::MAX, |rate| rate.div_ceil(20) as usize));
-        match self.bytes_until_freeze.take() {
-            Some(left) if left < bytes => (left, true),
-            left => {
-                self.bytes_until_freeze = left.map(|left| left - bytes);
-                (bytes, false)
-            }
+        spend(&mut self.bytes_until_freeze, bytes)
+    }
+}
+
+fn spend(budget: &mut Option<usize>, bytes: usize) -> (usize, bool) {
+    match budget.take() {
+        Some(left) if left < bytes => (left, true),
+        left => {
+            *budget = left.map(|left| left - bytes);
+            (bytes, false)
         }
     }
 }
@@ -195,12 +213,13 @@ async fn accept(listener: TcpListener, upstream: SocketAddr, shared: Arc<Mutex<S
         };
         let mut state = shared.lock();
         let frozen = watch::Sender::new(state.faults.freeze_new);
-        let link = Link { state: shared.clone(), frozen: frozen.clone() };
+        let budget = Budget::default();
+        let link = Link { state: shared.clone(), frozen: frozen.clone(), budget: budget.clone() };
         // A connection that fails just closes, which tells both ends.
         let task = tokio::spawn(async move { link.relay(client, upstream).await.unwrap_or(()) });
         state.accepted += 1;
         state.connections.retain(|connection| !connection.task.is_finished());
-        state.connections.push(Connection { frozen, task: AbortOnDropHandle::new(task) });
+        state.connections.push(Connection { frozen, budget, task: AbortOnDropHandle::new(task) });
     }
 }
 
@@ -208,9 +227,19 @@ async fn accept(listener: TcpListener, upstream: SocketAddr, shared: Arc<Mutex<S
 struct Link {
     state: Arc<Mutex<State>>,
     frozen: watch::Sender<bool>,
+    budget: Budget,
 }
 
 impl Link {
+    fn admit(&self, direction: Direction, waiting: usize) -> (usize, bool) {
+        let (bytes, freezes) = self.state.lock().faults.lane(direction).admit(waiting);
+        let mut budget = self.budget.lock();
+        let mut left = budget.take_if(|(it, _)| *it == direction).map(|(_, left)| left);
+        let (bytes, is_spent) = spend(&mut left, bytes);
+        *budget = budget.or(left.map(|left| (direction, left)));
+        (bytes, freezes || is_spent)
+    }
+
     async fn relay(&self, mut client: TcpStream, upstream: SocketAddr) -> io::Result<()> {
         self.thawed().await;
         let mut server = TcpStream::connect(upstream).await?;
@@ -242,7 +271,7 @@ impl Link {
                 let mut rest = &chunk[..];
                 while !rest.is_empty() {
                     self.thawed().await;
-                    let (bytes, freezes) = self.state.lock().faults.lane(direction).admit(rest.len());
+                    let (bytes, freezes) = self.admit(direction, rest.len());
                     if let Some(rate) = lane().bytes_per_second {
                         sleep(Duration::from_secs(bytes as u64) / rate).await;
                     }

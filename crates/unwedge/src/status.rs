@@ -2,11 +2,13 @@
 //!
 //! Tools deserialize it; an operator's own code gets it in the callback for changes of health.
 
+pub mod leases;
 pub mod summary;
 
 use std::fmt;
 
 use jiff::Timestamp;
+use leases::LeaseStatus;
 use serde::{Deserialize, Serialize};
 
 /// One replica's whole state.
@@ -32,6 +34,10 @@ pub struct Status {
     pub causes: Vec<Cause>,
     /// The last few causes that went away, newest first.
     pub healed: Vec<Healed>,
+    /// Its `--buckets`, or none with `--leader-elect=false`.
+    pub buckets: Option<u16>,
+    /// Each bucket, and any of another `--buckets` that is still held. Empty with `--leader-elect=false`.
+    pub leases: Vec<LeaseStatus>,
     /// Every watch, in order of name.
     pub watches: Vec<WatchStatus>,
     /// Every controller, in order of name.
@@ -52,7 +58,7 @@ pub enum SubjectKind {
     Task,
     /// One of the author's own checks.
     Check,
-    /// A Lease that this replica keeps.
+    /// A Lease: a bucket's, or that of this replica's summary.
     Lease,
     /// A certificate that the operator issues, serves or publishes.
     Certificate,
@@ -241,7 +247,11 @@ pub struct ObjectStatus {
     pub controller: String,
     /// The version in the cache, or none if the cache does not hold the object.
     pub resource_version: Option<String>,
-    /// Whether a pass is due or under way. An object that is cached, not busy and without a cause is done.
+    /// Whether this replica works on it. If not, it cannot tell how the object stands.
+    pub owned: bool,
+    /// The replica that holds the Lease of its bucket, if any.
+    pub holder: Option<String>,
+    /// Whether a pass is due or under way. An object that is owned, cached, not busy and without a cause is done.
     pub busy: bool,
     /// The latest time at which it will be looked at again, if nothing wakes it before.
     pub next_try: Option<Timestamp>,

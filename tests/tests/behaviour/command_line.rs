@@ -172,7 +172,7 @@ async fn check_says_what_is_missing_whoever_asks() -> Result<()> {
             lines[1],
             "missing: system:serviceaccount:widgets:widgets may not create, delete, list, patch, watch configmaps cluster-wide"
         );
-        assert!(lines[2].contains("manifests --name widgets --namespace widgets"), "{text}");
+        assert!(lines[2].contains("manifests --name=widgets --namespace=widgets"), "{text}");
     }
     Ok(())
 }

@@ -163,7 +163,8 @@ impl Rig {
         until("calm", async || {
             let status = self.status().await?;
             ensure!(status.causes.is_empty(), "there are {:?}", status.causes);
-            Ok(status.ready && status.controllers.iter().all(|it| it.queued == 0 && it.running.is_empty()))
+            let owns_all = status.leases.iter().all(|lease| lease.owned);
+            Ok(status.ready && owns_all && status.controllers.iter().all(|it| it.queued == 0 && it.running.is_empty()))
         })
         .await
     }

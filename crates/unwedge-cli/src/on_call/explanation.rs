@@ -55,7 +55,15 @@ impl Explanation {
             self.unknowns.push(format!("Operator {} does not reconcile {}.", status.operator, self.resource));
             return self.concluded();
         }
-        for ObjectStatus { controller, resource_version, busy, next_try, causes, .. } in &status.object {
+        for ObjectStatus { controller, resource_version, owned, holder, busy, next_try, causes, .. } in &status.object {
+            if !owned {
+                self.unknowns.push(match holder {
+                    Some(holder) => {
+                        format!("For controller {controller} it belongs to replica {holder}; ask that one.")
+                    }
+                    None => format!("For controller {controller} it belongs to no replica that this one knows of."),
+                });
+            }
             for cause in causes {
                 let mut trouble = Trouble::in_full(cause, &status.replica, status.now);
                 if let Some(own) = cause.examples.first() {
@@ -67,6 +75,7 @@ impl Explanation {
             let next_try = next_try.map(|at| seconds_between(status.now, at) + 1);
             self.next_try_seconds = self.next_try_seconds.into_iter().chain(next_try).min();
             match (busy, resource_version) {
+                _ if !owned => {}
                 (true, _) => {
                     self.find(Verdict::Waiting, format!("A pass of controller {controller} is due or under way."))
                 }
@@ -80,7 +89,10 @@ impl Explanation {
                 )),
             }
         }
-        Report::of_status(status).operators.into_iter().for_each(|operator| self.note_operator(operator));
+        for operator in Report::of_status(status).operators {
+            // It doubts only for the buckets that it lacks, and each controller has told whether that matters here.
+            self.note_operator(Operator { unknowns: Vec::new(), ..operator });
+        }
         self.concluded()
     }
 
@@ -189,7 +201,7 @@ mod tests {
     fn verdict(status: Value, age: u64, summary: Value) -> Verdict {
         let metadata = json!({"generation": 2, "creationTimestamp": Timestamp::UNIX_EPOCH});
         let object = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
-        let install = Install { wanted: None, replicas: vec![heard(Some(age), summary)] };
+        let install = Install { replicas: vec![heard(Some(age), summary)], ..Default::default() };
         let survey = Survey { installs: [(("n".into(), "o".into()), install)].into(), gaps: Vec::new() };
         let blank = Explanation::new("cats.a.io".into(), Some("n".into()), "tom".into());
         blank.by_cluster(Facts::of(&object, Timestamp::MAX), survey).verdict

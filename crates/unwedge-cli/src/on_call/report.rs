@@ -1,8 +1,11 @@
 //! Judges operators by what their replicas say. No I/O; ages are passed in.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use unwedge::status::{
     Status,
+    leases::{Bucket, describe},
     summary::{QUIET_AFTER, Summary},
 };
 
@@ -45,6 +48,10 @@ pub struct Replica {
     pub live: Option<bool>,
     pub up_seconds: Option<u64>,
     pub heard_seconds_ago: Option<u64>,
+    /// `leader`, `standby`, its buckets, or `all` if it takes no part in an election.
+    pub holds: Option<String>,
+    #[serde(skip)]
+    buckets: Option<u16>,
 }
 
 impl Report {
@@ -58,9 +65,19 @@ impl Report {
 
     pub fn of_status(status: &Status) -> Self {
         let causes: Vec<_> = status.causes.iter().map(|it| Trouble::in_full(it, &status.replica, status.now)).collect();
-        let replica = Replica::present(&status.into(), 0, &causes);
-        let (name, verdict, replicas) = (status.operator.clone(), replica.verdict, vec![replica]);
-        Self::new(vec![Operator { namespace: None, name, verdict, replicas, causes, unknowns: Vec::new() }], Vec::new())
+        let mut replica = Replica::present(&status.into(), 0, &causes);
+        let owned =
+            status.leases.iter().filter(|lease| lease.owned).map(|lease| (lease.bucket, status.replica.clone()));
+        replica.note_share(&owned.collect());
+        let mut unknowns = Vec::new();
+        if status.leases.iter().any(|lease| !lease.owned) {
+            unknowns.push("This replica tells only of the objects whose Lease it holds; see `unwedge status`.".into());
+        }
+        let (name, verdict) = (status.operator.clone(), worst([replica.verdict].into_iter(), &unknowns));
+        Self::new(
+            vec![Operator { namespace: None, name, verdict, replicas: vec![replica], causes, unknowns }],
+            Vec::new(),
+        )
     }
 
     fn new(operators: Vec<Operator>, unknowns: Vec<String>) -> Self {
@@ -71,6 +88,7 @@ impl Report {
 impl Operator {
     pub fn of(namespace: &str, name: &str, install: &Install) -> Self {
         let (mut replicas, causes): (Vec<_>, Vec<_>) = install.replicas.iter().map(Replica::of).unzip();
+        replicas.iter_mut().for_each(|replica| replica.note_share(&install.holders));
         replicas.sort_by_key(|it| (it.quiet, it.heard_seconds_ago.filter(|_| it.quiet), it.name.clone()));
         let count = |is_so: fn(&Replica) -> bool| replicas.iter().filter(|replica| is_so(replica)).count();
         let (heard, quiet, cut) = (count(|it| it.ready.is_some()), count(|it| it.quiet), count(|it| it.cut));
@@ -95,6 +113,7 @@ impl Operator {
         if cut > 0 {
             unknowns.push(format!("The summary of {} is cut short; --url shows all.", counted(cut, "replica")));
         }
+        unknowns.extend(gaps_in_cover(&replicas, &install.holders));
         let unreadable = replicas.iter().filter_map(|it| Some((&it.name, it.unreadable.as_ref()?)));
         unknowns.extend(unreadable.map(|(name, why)| format!("The summary of {name} cannot be read: {why}.")));
 
@@ -131,6 +150,15 @@ impl Replica {
         (Self { name: replica.clone(), lease: Some(lease.clone()), heard_seconds_ago: *age, ..known }, causes)
     }
 
+    fn note_share(&mut self, holders: &BTreeMap<Bucket, String>) {
+        let held: Vec<_> = holders.iter().filter(|(_, holder)| **holder == self.name).map(|(it, _)| *it).collect();
+        self.holds = match (self.buckets, self.ready) {
+            (None, Some(_)) => Some("all".into()),
+            (None, None) if held.is_empty() => None,
+            _ => Some(describe(&held)),
+        };
+    }
+
     fn present(summary: &Summary, age: u64, causes: &[Trouble]) -> Self {
         let own =
             [(!summary.live, Verdict::Broken), (summary.cut, Verdict::Unknown), (!summary.ready, Verdict::Waiting)];
@@ -139,6 +167,7 @@ impl Replica {
             name: summary.replica.clone(),
             verdict: worst(causes.iter().map(Trouble::verdict).chain(own), &[]),
             cut: summary.cut,
+            buckets: summary.buckets,
             ready: Some(summary.ready),
             live: Some(summary.live),
             up_seconds: Some(seconds_between(summary.started, summary.written) + age),
@@ -146,6 +175,24 @@ impl Replica {
             ..Self::default()
         }
     }
+}
+
+/// The buckets of which no summary tells.
+fn gaps_in_cover(replicas: &[Replica], holders: &BTreeMap<Bucket, String>) -> Vec<String> {
+    let Some(wanted) = replicas.iter().find_map(|replica| replica.buckets) else { return Vec::new() };
+    // During a rollout, the count that is held is the one in force.
+    let count = holders.keys().next().map_or(wanted, |bucket| bucket.count);
+    let unheld: Vec<_> = Bucket::all(count).filter(|bucket| !holders.contains_key(bucket)).collect();
+    let mut gaps: Vec<_> = holders.values().filter(|holder| replicas.iter().all(|it| it.name != **holder)).collect();
+    gaps.sort();
+    gaps.dedup();
+    let mut gaps: Vec<_> = gaps.iter().map(|holder| format!("{holder} holds a Lease, and has no summary.")).collect();
+    match (unheld.is_empty(), count) {
+        (true, _) => {}
+        (false, 1) => gaps.push("No replica leads, so nothing is reconciled.".into()),
+        (false, _) => gaps.push(format!("No replica holds buckets {}, so their objects wait.", describe(&unheld))),
+    }
+    gaps
 }
 
 pub fn worst(verdicts: impl Iterator<Item = Verdict>, unknowns: &[String]) -> Verdict {
@@ -196,17 +243,30 @@ pub mod tests {
                 6 => Heard { summary: Err("odd".into()), ..heard(Some(age), json!({})) },
                 _ => heard(Some(age), json!({})),
             });
-            let operator = Operator::of("n", "o", &Install { wanted, replicas: replicas.collect() });
+            let operator = Operator::of("n", "o", &Install { wanted, replicas: replicas.collect(), ..Default::default() });
             let is_fine = flaws.iter().all(|flaw| *flaw > 6) && flaws.len() >= wanted.unwrap_or(0).max(1);
             prop_assert_eq!(operator.verdict == Verdict::Fine, is_fine);
         }
     }
 
     #[test]
+    fn a_bucket_with_no_holder_that_reports_is_not_fine() {
+        let unknowns = |holders: &[&str]| {
+            let holders = Bucket::all(3).zip(holders.iter().map(|&holder| holder.into())).collect();
+            let replicas = vec![heard(Some(0), json!({"buckets": 3}))];
+            let operator = Operator::of("n", "o", &Install { wanted: None, replicas, holders });
+            (operator.replicas[0].holds.clone().unwrap(), operator.unknowns.concat())
+        };
+        assert_eq!(unknowns(&["r", "r", "r"]), ("1-3 of 3".into(), String::new()));
+        assert_eq!(unknowns(&["r", "x", "r"]), ("1,3 of 3".into(), "x holds a Lease, and has no summary.".into()));
+        assert_eq!(unknowns(&["r"]).1, "No replica holds buckets 2-3 of 3, so their objects wait.");
+    }
+
+    #[test]
     fn a_cause_of_several_replicas_shows_once_and_a_quiet_one_apart() {
         let says = |age, count, names| heard(Some(age), json!({"causes": [cause("object", "failing", count, names)]}));
         let replicas = vec![says(500, 9, &["n/z"]), says(10, 2, &["n/a", "n/b"]), says(0, 2, &["n/b", "n/c"])];
-        let operator = Operator::of("n", "o", &Install { wanted: None, replicas });
+        let operator = Operator::of("n", "o", &Install { replicas, ..Default::default() });
         let shown: Vec<_> = operator.causes.iter().map(|it| (it.cause.count, it.age_seconds, it.stale)).collect();
         assert_eq!((operator.verdict, shown), (Verdict::Failing, vec![(3, 40, false), (9, 30, true)]));
     }

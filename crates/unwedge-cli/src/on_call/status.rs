@@ -61,7 +61,7 @@ fn operator(operator: &Operator) -> Vec<String> {
     let (quiet, heard): (Vec<_>, Vec<_>) = operator.replicas.iter().partition(|replica| replica.quiet);
     if !operator.replicas.is_empty() {
         let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(["REPLICA", "STATE", "READY", "UP", "HEARD"]);
+        table.load_style(presets::NOTHING).set_header(["REPLICA", "STATE", "HOLDS", "READY", "UP", "HEARD"]);
         table.add_rows(heard.into_iter().chain(quiet.iter().copied().take(QUIET_REPLICAS_SHOWN)).map(row));
         table.column_iter_mut().for_each(|column| _ = column.set_padding((2, 0)));
         lines.extend(table.trim_fmt().lines().map(String::from));
@@ -74,7 +74,7 @@ fn operator(operator: &Operator) -> Vec<String> {
     lines
 }
 
-fn row(replica: &Replica) -> [String; 5] {
+fn row(replica: &Replica) -> [String; 6] {
     let state = match replica {
         Replica { quiet: true, .. } => "quiet".into(),
         Replica { live: Some(false), .. } => "not live".into(),
@@ -82,6 +82,6 @@ fn row(replica: &Replica) -> [String; 5] {
     };
     let ready = replica.ready.map(|ready| if ready { "yes" } else { "no" }.into());
     let heard = replica.heard_seconds_ago.map(|seconds| format!("{} ago", span(seconds)));
-    [Some(printable(&replica.name)), Some(state), ready, replica.up_seconds.map(span), heard]
+    [Some(printable(&replica.name)), Some(state), replica.holds.clone(), ready, replica.up_seconds.map(span), heard]
         .map(|cell| cell.unwrap_or_else(|| "?".into()))
 }

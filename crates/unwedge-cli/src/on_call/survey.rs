@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease, rbac::v1::Role};
 use kube::{ResourceExt, api::ListParams};
-use unwedge::status::summary::{INSTALL_LABEL, LABEL, Published, Summary};
+use unwedge::status::{
+    leases::{self, Bucket},
+    summary::{INSTALL_LABEL, LABEL, Published, Summary},
+};
 
 use super::{cluster::Cluster, trouble::seconds_between};
 
@@ -24,6 +27,8 @@ pub struct Install {
     /// How many replicas its Deployment asks for, if it has one.
     pub wanted: Option<usize>,
     pub replicas: Vec<Heard>,
+    /// Who holds each bucket whose Lease is being renewed.
+    pub holders: BTreeMap<Bucket, String>,
 }
 
 /// The last word of one replica.
@@ -52,12 +57,18 @@ impl Heard {
 }
 
 impl Survey {
-    /// Reads the summaries alone.
+    /// Reads the Leases alone.
     pub async fn of_summaries(cluster: &Cluster, namespace: Option<&str>) -> Result<Self> {
-        let (leases, clock) = cluster.list::<Lease>(namespace, ListParams::default().labels(LABEL)).await?;
+        let labelled = |label| cluster.list::<Lease>(namespace, ListParams::default().labels(label));
+        let ((summaries, clock), (buckets, _)) = tokio::try_join!(labelled(LABEL), labelled(leases::LABEL))?;
         let mut survey = Self::default();
-        for lease in &leases {
+        for lease in &summaries {
             survey.installs.entry(install_of(lease, LABEL)).or_default().replicas.push(Heard::on(lease, clock));
+        }
+        for lease in &buckets {
+            let key = install_of(lease, leases::LABEL);
+            let held = Bucket::named(&key.1, &lease.name_any()).zip(live_holder(lease, clock));
+            survey.installs.get_mut(&key).into_iter().for_each(|install| install.holders.extend(held.clone()));
         }
         Ok(survey)
     }
@@ -101,4 +112,13 @@ impl Survey {
 
 fn install_of(object: &impl ResourceExt, label: &str) -> (String, String) {
     (object.namespace().unwrap_or_default(), object.labels().get(label).cloned().unwrap_or_default())
+}
+
+/// By the server's clock, with which it stamps each write.
+fn live_holder(lease: &Lease, server: Option<Timestamp>) -> Option<String> {
+    let spec = lease.spec.as_ref()?;
+    let stored = lease.managed_fields().iter().filter_map(|entry| Some(entry.time.as_ref()?.0)).max();
+    let age = seconds_between(stored.or(Some(spec.renew_time.as_ref()?.0))?, server.unwrap_or_else(Timestamp::now));
+    let is_live = age <= spec.lease_duration_seconds?.try_into().ok()?;
+    spec.holder_identity.clone().filter(|holder| is_live && !holder.is_empty())
 }

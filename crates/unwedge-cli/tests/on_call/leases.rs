@@ -1,13 +1,13 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use unwedge::status::{SubjectKind, summary::ANNOTATION};
-use unwedge_testkit::{Rights, Signal, eventually, until};
+use unwedge_testkit::{Endpoint, Rights, Signal, eventually, until};
 
 use crate::rig::*;
 
 #[tokio::test]
 async fn a_summary_follows_the_replica_through_faults_and_leaves_with_it() -> Result<()> {
-    let operator = greeter().await?.run_flag("--restart-after=1s").start().await?;
+    let operator = greeter().await?.run_flag("--restart-after=1s").run_flag("--leader-elect=false").start().await?;
     let (first, name) = (published(&operator).await?, own_lease(&operator).await?);
 
     greet(operator.plane(), "lost", "private-words").await?;
@@ -55,7 +55,7 @@ async fn a_summary_follows_the_replica_through_faults_and_leaves_with_it() -> Re
 
 #[tokio::test]
 async fn only_our_own_long_departed_summaries_are_cleared_away() -> Result<()> {
-    let mut operator = greeter().await?.start().await?;
+    let mut operator = greeter().await?.run_flag("--leader-elect=false").start().await?;
     published(&operator).await?;
     let mut kept = vec![own_lease(&operator).await?];
     operator.signal(Signal::KILL)?;
@@ -93,5 +93,25 @@ async fn only_our_own_long_departed_summaries_are_cleared_away() -> Result<()> {
     let quiet: Vec<_> = replicas.filter(|it| it["quiet"] == true).map(|it| &it["name"]).collect();
     assert_eq!(quiet, ["pod_quiet", "pod_slow-server"], "only the server's clock counts: {status:#}");
     cli.run("status").await?.is(1, &["greeter/greeter: unknown", "2 replicas went quiet", "but is not one"])?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn status_shows_who_holds_what_and_a_standby_says_whom_to_ask() -> Result<()> {
+    let leader = greeter().await?.start().await?;
+    let cli = Cli(leader.plane().kubeconfig());
+    greet(leader.plane(), "one", "good").await?;
+    cli.comes_to_say("status", 0, &["HOLDS", "leader"]).await?;
+    let mut standby = leader.replica()?;
+    standby.run().await?;
+    cli.comes_to_say("status", 0, &["leader", "standby"]).await?;
+
+    let (url, holder) = (standby.url(Endpoint::Metrics, "")?, leader.status().await?.replica);
+    cli.comes_to_say(&format!("why greeting/one --url {url}"), 1, &[&format!("belongs to replica {holder}")]).await?;
+    cli.run(&format!("status --url {url}")).await?.is(1, &["standby", "only of the objects whose Lease it holds"])?;
+
+    standby.signal(Signal::STOP)?;
+    leader.stop().await?;
+    cli.comes_to_say("status", 1, &["No replica leads"]).await?;
     Ok(())
 }

@@ -191,7 +191,7 @@ async fn black_hole_mid_write(stage: &Stage) -> Result<()> {
         until(&format!("{id} to go"), async || Ok(objects.get_metadata_opt(&id.name).await?.is_none())).await?;
     }
     stage.catch_up().await?;
-    stage.operator.proxy().freeze_after(Direction::ToServer, PART_OF_A_WRITE_BYTES);
+    stage.operator.proxy().freeze_each_after(Direction::ToServer, PART_OF_A_WRITE_BYTES);
     stage.samples.apply(stage.plane()).await?;
     frozen(stage).await?;
     stage.ride_out().await

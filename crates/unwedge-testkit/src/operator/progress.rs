@@ -20,7 +20,7 @@ const QUIET_WHEN_FAILING: Duration = Duration::from_secs(3);
 pub enum Progress {
     /// No controller has its type.
     NotReconciled,
-    /// The operator has not finished a pass over its present version.
+    /// The operator has not finished a pass over its present version, or this replica does not own it.
     Pending,
     /// Nothing is left to do.
     Done,
@@ -48,7 +48,7 @@ impl Progress {
         if entries.is_empty() {
             return Self::NotReconciled;
         }
-        if entries.iter().any(|entry| entry.busy || entry.resource_version != live_version) {
+        if entries.iter().any(|entry| entry.busy || !entry.owned || entry.resource_version != live_version) {
             return Self::Pending;
         }
         match entries.into_iter().flat_map(|entry| entry.causes).max_by_key(|cause| cause.state) {

@@ -161,7 +161,7 @@ impl Entry {
 }
 
 /// Orders two resourceVersions of one type, if they are decimals. An aggregated API's may be anything.
-pub(super) fn compare_versions(left: &str, right: &str) -> Option<Ordering> {
+pub(crate) fn compare_versions(left: &str, right: &str) -> Option<Ordering> {
     let is_decimal =
         |text: &str| !text.is_empty() && !text.starts_with('0') && text.bytes().all(|b| b.is_ascii_digit());
     (is_decimal(left) && is_decimal(right)).then(|| (left.len(), left).cmp(&(right.len(), right)))

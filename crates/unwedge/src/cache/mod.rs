@@ -22,7 +22,7 @@ pub(crate) mod wire;
 
 pub(crate) use age::tolerating;
 pub use cached::Cached;
-pub(crate) use entry::{Entry, Unpacked};
+pub(crate) use entry::{Entry, Unpacked, compare_versions};
 pub(crate) use feed::{Feed, Lookup};
 pub(crate) use ingest::OWNER_LABEL;
 pub use namespaces::{NamespaceList, Namespaces};

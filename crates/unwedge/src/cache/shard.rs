@@ -246,6 +246,10 @@ impl Shard {
         self.peek(|contents| contents.store.all_watched().map(|entry| entry.key.clone()).collect())
     }
 
+    pub fn entries(&self) -> Vec<Arc<Entry>> {
+        self.peek(|contents| contents.store.all_watched().cloned().collect())
+    }
+
     pub(super) fn add_indexer(&self, indexer: &Arc<Indexer>) {
         self.edit(|contents| contents.store.add_indexer(indexer));
     }

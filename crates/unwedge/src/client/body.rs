@@ -24,6 +24,8 @@ const CALL: Duration = Duration::from_secs(30);
 pub(crate) enum Deadline {
     /// The whole answer within 30 s.
     Call,
+    /// The whole answer within this time.
+    Within(Duration),
     /// Any time, as long as it advances. The server gives up on a page after 60 s, and says why.
     List,
     /// The headers within 30 s, and the end within this time.
@@ -34,6 +36,7 @@ impl Deadline {
     pub(super) fn for_headers(self) -> Duration {
         match self {
             Self::Call | Self::Stream(_) => CALL,
+            Self::Within(limit) => limit,
             Self::List => Duration::from_secs(65),
         }
     }
@@ -61,7 +64,7 @@ impl Body {
         let pulse = response.extensions_mut().remove().filter(|_| is_pinged);
         let _seat = response.extensions_mut().remove();
         let expiry = match deadline {
-            Deadline::Call => sent + CALL,
+            Deadline::Call | Deadline::Within(_) => sent + deadline.for_headers(),
             Deadline::List => Instant::now() + CALL,
             Deadline::Stream(length) => Instant::now() + length,
         };

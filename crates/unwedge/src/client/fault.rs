@@ -52,6 +52,10 @@ impl Fault {
         Self::new(reason::FAILED, format!("the API server's answer makes no sense: {}", error::chain(error)), None)
     }
 
+    pub(super) fn not_owner(method: &Method, path: &str, why: &str, fix: Option<&str>) -> Self {
+        Self::new(reason::NOT_OWNER, format!("{method} {path} was not sent: {why}"), fix)
+    }
+
     pub fn type_missing(what: &str) -> Self {
         let fix = "install its CustomResourceDefinition, with that version served";
         Self::new(reason::TYPE_MISSING, format!("the API server does not serve {what}"), Some(fix))

@@ -14,7 +14,7 @@ use kube::client::ConfigExt;
 use tokio::time::Instant;
 use tower::{ServiceBuilder, ServiceExt, service_fn, util::BoxCloneSyncService};
 
-use super::{Body, Credentials, Deadline, Fault, connection::Connections, note_effect};
+use super::{Body, Credentials, Deadline, Fault, connection::Connections, guard, note_effect};
 use crate::{
     error::{BoxError, Error, Result, reason},
     health::Health,
@@ -25,7 +25,7 @@ const MIN_LOGIN_AGE: Duration = Duration::from_millis(500);
 
 /// A client with connections of its own. Making one does no I/O.
 #[derive(Clone)]
-pub(crate) struct Client(Arc<Shared>);
+pub(crate) struct Client(Arc<Shared>, Option<Duration>);
 
 struct Shared {
     credentials: Arc<Credentials>,
@@ -57,14 +57,19 @@ impl Client {
         // The server takes the part before the slash as the field manager of a write that names none.
         let user_agent = HeaderValue::try_from(format!("{operator}/unwedge-{}", env!("CARGO_PKG_VERSION")));
         let user_agent = user_agent.unwrap_or(HeaderValue::from_static("unwedge"));
-        Self(Arc::new(Shared { credentials, user_agent, health, login: Default::default() }))
+        Self(Arc::new(Shared { credentials, user_agent, health, login: Default::default() }), None)
     }
 
     /// A client whose calls never queue behind this one's.
     pub fn apart(&self) -> Self {
         let Shared { credentials, user_agent, health, .. } = &*self.0;
         let (credentials, user_agent, health) = (credentials.clone(), user_agent.clone(), health.clone());
-        Self(Arc::new(Shared { credentials, user_agent, health, login: Default::default() }))
+        Self(Arc::new(Shared { credentials, user_agent, health, login: Default::default() }), None)
+    }
+
+    /// The same connections, for calls that are better tried again than waited for.
+    pub fn impatient(&self, limit: Duration) -> Self {
+        Self(self.0.clone(), Some(limit))
     }
 
     pub fn is_in_cluster(&self) -> bool {
@@ -88,14 +93,20 @@ impl Client {
         }
         request.headers_mut().insert(header::USER_AGENT, self.0.user_agent.clone());
 
+        let deadline = self.1.map_or(deadline, Deadline::Within);
         let (limit, expiry) = (deadline.for_headers(), sent + deadline.for_headers());
         let login = self.login_within(limit).await.map_err(Fault::no_credentials)?;
 
+        // Last, so that no wait comes between the look at the Lease and the sending.
+        let in_flight = guard::admit(&mut request).await?;
         let answer = match tokio::time::timeout_at(expiry, login.service.clone().oneshot(request)).await {
             Ok(answer) => answer.map_err(|error| Fault::unreachable(&*error)),
             Err(_) => Err(Fault::silence(&format!("no answer within {limit:?}"))),
         };
         let status = answer.as_ref().map(Response::status);
+        if let Some(mut write) = in_flight {
+            write.is_settled = status.is_ok_and(|status| !status.is_server_error());
+        }
         let code = status.as_ref().map_or("<error>", |status| status.as_str());
         self.0.health.metrics.count_request(code, method.as_str(), &login.host);
         tracing::trace!(%method, path = uri.path(), code, elapsed = ?sent.elapsed(), "API call");
@@ -104,7 +115,8 @@ impl Client {
         if response.status().as_u16() < 400 {
             return Ok(Body::wrap(response, deadline, sent, login.freshness.clone()));
         }
-        let (head, body) = Body::wrap(response, Deadline::Call, Instant::now(), login.freshness.clone()).into_parts();
+        let for_refusal = self.1.map_or(Deadline::Call, Deadline::Within);
+        let (head, body) = Body::wrap(response, for_refusal, Instant::now(), login.freshness.clone()).into_parts();
         let fault = Fault::refusal(&method, uri.path(), &head, &body.bytes().await?);
         if fault.reason == reason::UNAUTHORIZED {
             login.freshness.spoil();

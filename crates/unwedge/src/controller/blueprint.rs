@@ -13,11 +13,12 @@ use super::{
     core::{Core, Gate},
     kinds::DynHandler,
     router::Router,
+    share::Placement,
     worker,
 };
 use crate::{
     cache::{Feed, WatchSpec},
-    client::{ApiType, Grant, classified},
+    client::{ApiType, Authority, Grant, classified},
     error::{Error, Result},
     health::{Pacing, supervise, within_deadline},
     status::SubjectKind,
@@ -120,10 +121,14 @@ impl Blueprint {
 
     /// Starts the watches, workers and tasks on the current runtime.
     pub fn start(self) {
-        let Self { core, handler, routers, chores, workers, deadline, .. } = self;
+        let Self { core, handler, routers, chores, workers, deadline, adds_controllers, .. } = self;
+        if adds_controllers {
+            core.keep_together();
+        }
         core.update(|state, _| {
             (state.workers, state.deadline) = (workers, deadline);
             state.schedule.set_workers(workers);
+            state.share.has_observer = handler.as_ref().is_some_and(|handler| handler.observes());
         });
         routers.into_iter().for_each(|router| core.attach(router));
         let flag = |name: &str| core.flag(SubjectKind::Task, name.into());
@@ -135,6 +140,10 @@ impl Blueprint {
                 tasks.push(supervise(flag("mapper-retries"), move || router.clone().retry_mappers()));
             }
         }
+        if core.state.lock().share.placement != Placement::EveryReplica {
+            let core = core.clone();
+            tasks.push(supervise(flag("ownership"), move || core.clone().follow_ownership()));
+        }
         for handler in handler.iter().flat_map(|handler| std::iter::repeat_n(handler.clone(), workers)) {
             let core = core.clone();
             tasks.push(supervise(flag("worker"), move || worker::work(core.clone(), handler.clone(), deadline)));
@@ -144,7 +153,7 @@ impl Blueprint {
         for chore in chores {
             let (flag, core) = (flag(&chore.name), core.clone());
             tasks.push(match chore.every {
-                None => supervise(flag, move || (chore.start)().map_err(classified)),
+                None => supervise(flag, move || Authority::Conditional.over((chore.start)()).map_err(classified)),
                 Some(every) => supervise(flag, move || keep_checking(core.clone(), chore.clone(), every, deadline)),
             });
         }
@@ -164,7 +173,8 @@ async fn keep_checking(core: Arc<Core>, check: Chore, every: Duration, deadline:
     let (mut flag, mut pacing) = (core.flag(SubjectKind::Check, (&check.name).into()), Pacing::default());
     let mut failing_since = None;
     loop {
-        let pause = match within_deadline(deadline, async { (check.start)().await }).await {
+        let pause = match within_deadline(deadline, async { Authority::Conditional.over((check.start)()).await }).await
+        {
             Ok(()) => {
                 flag.clear();
                 failing_since = None;

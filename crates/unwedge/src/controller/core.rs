@@ -13,6 +13,7 @@ use super::{
     Env,
     router::Router,
     schedule::{Ending, Lane, Overheated, Schedule},
+    share::Share,
     subscriptions::Subscriptions,
 };
 use crate::{
@@ -21,6 +22,7 @@ use crate::{
     error::{Error, Result, Retry},
     health::{ControllerMetrics, Flag, Health, Task},
     key::Key,
+    leader::Ownership,
     status::{SubjectKind, WatchState},
 };
 
@@ -37,13 +39,14 @@ pub(crate) struct Core {
     pub(super) client: Client,
     pub(super) metrics: ControllerMetrics,
     pub(super) health: Arc<Health>,
+    pub(super) ownership: Arc<Ownership>,
     pub(super) state: Mutex<State>,
-    /// Apart from `state`, since raising one may write to the log.
+    /// Apart from `state`, since raising one may write to the log. Never lock `state` while holding it.
     pub(super) flags: Mutex<Flags>,
     /// By feed.
     pub(super) routers: Mutex<HashMap<u64, Arc<Router>>>,
     pub(super) tasks: Mutex<Vec<Task>>,
-    has_work: Notify,
+    pub(super) has_work: Notify,
     clock_is_late: Notify,
     pub(super) is_idle: Notify,
 }
@@ -54,6 +57,19 @@ pub(super) struct Flags {
     pub hot: HashMap<Key, Flag>,
     /// Write conflicts in a row.
     pub conflicts: HashMap<Key, u32>,
+}
+
+impl Flags {
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.stuck.keys().chain(self.hot.keys()).chain(self.conflicts.keys())
+    }
+
+    /// The key is no longer ours, so its problems have neither healed nor lasted.
+    pub fn forget(&mut self, key: &Key) {
+        self.stuck.remove(key);
+        self.hot.remove(key);
+        self.conflicts.remove(key);
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -69,8 +85,7 @@ pub(super) enum Gate {
 #[derive(Default)]
 pub(super) struct State {
     pub gate: Gate,
-    /// Whether its passes need no Lease.
-    pub is_on_every_replica: bool,
+    pub share: Share,
     /// What a stuck key is reported as, if not as an object.
     pub subject: Option<SubjectKind>,
     pub workers: usize,
@@ -89,6 +104,12 @@ pub(super) struct Running {
     pub deadline: Instant,
     /// The changes that came during the pass. The echo of a write can come before its answer.
     stamps: Vec<Stamp>,
+}
+
+impl Running {
+    pub fn new(since: Instant, deadline: Instant) -> Self {
+        Self { since, deadline, stamps: Vec::new() }
+    }
 }
 
 /// One version of one object.
@@ -110,9 +131,15 @@ impl Stamp {
 pub(super) struct Trace {
     pub topics: Vec<Topic>,
     pub writes: HashSet<Stamp>,
+    /// The key turned out not to be ours.
+    pub is_void: bool,
 }
 
 impl State {
+    pub fn is_open(&self) -> bool {
+        self.gate == Gate::Open && !self.share.is_shifting
+    }
+
     /// Wakes a key for a change, unless that turns out to be the running pass's own write.
     pub fn wake_for(&mut self, key: &Key, change: &Change, lane: Lane, now: Instant) {
         match self.running.get_mut(key).filter(|running| running.stamps.len() < MAX_STAMPS) {
@@ -135,6 +162,7 @@ impl Core {
             client: env.client.clone(),
             metrics: env.health.metrics.controller(name),
             health: env.health.clone(),
+            ownership: env.ownership.clone(),
             state,
             flags,
             routers,
@@ -158,7 +186,7 @@ impl Core {
     }
 
     fn release(&self, mut state: MutexGuard<'_, State>) {
-        let has_work = state.gate == Gate::Open && state.schedule.can_start();
+        let has_work = state.is_open() && state.schedule.can_start();
         let next_tick = state.schedule.next_tick().filter(|at| state.alarm.is_none_or(|alarm| *at < alarm));
         state.alarm = next_tick.or(state.alarm);
         let added = std::mem::take(&mut state.schedule.added);
@@ -196,31 +224,20 @@ impl Core {
         }
     }
 
-    /// Waits for a key to run, and marks it as running.
-    pub(super) async fn next_key(&self) -> Key {
-        loop {
-            let started = self.update(|state, now| {
-                let (key, due_since) = if state.gate == Gate::Open { state.schedule.start(now)? } else { return None };
-                state
-                    .running
-                    .insert(key.clone(), Running { since: now, deadline: now + state.deadline, stamps: Vec::new() });
-                Some((key, now.saturating_duration_since(due_since)))
-            });
-            if let Some((key, waited)) = started {
-                self.metrics.queue_seconds.observe(waited.as_secs_f64());
-                return key;
-            }
-            self.has_work.notified().await;
+    pub(super) fn finish(&self, key: &Key, ending: Ending, mut trace: Trace, had_effect: bool) -> Option<Overheated> {
+        // A followed object wakes its key anyway, and a subscription would outlast it for ever.
+        let mut needless = Vec::new();
+        if matches!(ending, Ending::Done { .. }) && !trace.topics.is_empty() {
+            needless.extend(self.feeds(|router| router.follows).iter().map(|feed| Topic::object(feed.id, key)));
+            trace.topics.retain(|topic| !needless.contains(topic));
         }
-    }
-
-    pub(super) fn finish(&self, key: &Key, ending: Ending, trace: Trace, had_effect: bool) -> Option<Overheated> {
         self.update(|state, now| {
+            state.passes += u64::from(!trace.is_void);
             let stamps = state.running.remove(key).map(|running| running.stamps).unwrap_or_default();
             if stamps.iter().any(|stamp| !trace.writes.contains(stamp)) {
                 state.schedule.wake(key, Lane::Change, now);
             }
-            state.passes += 1;
+            state.subscriptions.remove(key, &needless);
             state.subscriptions.keep_only(key, trace.topics);
             if state.gate == Gate::Closed && state.running.is_empty() {
                 self.is_idle.notify_one();
@@ -248,7 +265,10 @@ impl Core {
     }
 
     pub(super) fn enqueue(&self, key: &Key) {
-        self.update(|state, now| state.schedule.wake(key, Lane::Change, now));
+        self.update(|state, now| {
+            state.share.standing.extend((state.gate == Gate::Unstarted).then(|| key.clone()));
+            state.schedule.wake(key, Lane::Change, now);
+        });
     }
 
     pub(super) fn enqueue_backlog(&self, keys: &[Key]) {

@@ -9,6 +9,7 @@ use crate::{
     cache::Caches,
     client::{Client, Credentials, Scope},
     health::Health,
+    leader::Ownership,
 };
 
 /// The names that one install of an operator goes by.
@@ -56,6 +57,7 @@ pub(crate) struct Env {
     pub health: Arc<Health>,
     pub client: Client,
     pub caches: Caches,
+    pub ownership: Arc<Ownership>,
     pub(super) controllers: Mutex<BTreeMap<Arc<str>, Arc<Core>>>,
 }
 
@@ -65,7 +67,8 @@ impl Env {
         let health = Arc::<Health>::default();
         let client = Client::new(Arc::new(credentials), &install.name, health.clone());
         let caches = Caches::new(client.clone(), health.clone(), &install.field_manager(""));
-        Arc::new(Self { install, health, client, caches, controllers: Mutex::default() })
+        let ownership = Arc::new(Ownership::new(install.buckets));
+        Arc::new(Self { install, health, client, caches, ownership, controllers: Mutex::default() })
     }
 
     /// In order of name.

@@ -44,8 +44,31 @@ pub trait Reconciler: Send + Sync + 'static {
     /// ```
     fn finalize(&self, object: &Self::Object, cx: &Context) -> impl Future<Output = Result<Outcome>> + Send {
         let _ = (object, cx);
-        // Its size is zero, which `has_finalize` relies on.
+        // Its size is zero, which `is_written` relies on.
         std::future::poll_fn(|_| Poll::Ready(Ok(Outcome::Done)))
+    }
+
+    /// Runs on every replica, for each change, and on the owner before the pass: for what a replica keeps in its own
+    /// memory. `object` is none once it is gone. Write it as an `async fn`.
+    ///
+    /// It may read but not write. It counts as work, so its failure is a problem of the key, and is retried.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Service;
+    /// # use unwedge::{Context, Key, Outcome, Reconciler, Result};
+    /// # struct Routes(tokio::sync::Mutex<std::collections::HashMap<Key, Option<Service>>>);
+    /// impl Reconciler for Routes {
+    ///     # type Object = Service;
+    ///     # async fn reconcile(&self, _: &Service, _: &Context) -> Result<Outcome> { Ok(Outcome::Done) }
+    ///     async fn observe(&self, service: Option<&Service>, cx: &Context) -> Result<()> {
+    ///         self.0.lock().await.insert(cx.key().clone(), service.cloned());
+    ///         Ok(())
+    ///     }
+    /// }
+    /// ```
+    fn observe(&self, object: Option<&Self::Object>, cx: &Context) -> impl Future<Output = Result<()>> + Send {
+        let _ = (object, cx);
+        std::future::poll_fn(|_| Poll::Ready(Ok(())))
     }
 
     /// Which objects it looks after. The default is all.
@@ -106,6 +129,14 @@ pub enum ByObject {}
 pub(super) trait DynHandler: Send + Sync {
     fn handle<'a>(&'a self, cx: &'a Context) -> BoxFuture<'a, Result<Outcome>>;
 
+    fn observes(&self) -> bool {
+        false
+    }
+
+    fn observe<'a>(&'a self, _: &'a Context) -> BoxFuture<'a, Result<()>> {
+        std::future::ready(Ok(())).boxed()
+    }
+
     /// Whether there is anything for `conclude` to do.
     fn concludes(&self, _: &Context) -> bool {
         false
@@ -136,11 +167,12 @@ impl<R: Reconciler> Controller<ByObject> for R {
     }
 }
 
-/// Whether the author has written `finalize`: the future of any `async fn` has at least a byte of state. A separate
-/// switch could be forgotten, and the clean-up would then silently never run.
 pub(super) fn has_finalize<R: Reconciler>() -> bool {
-    fn size_of_result<'a, R: Reconciler, F>(_: fn(&'a R, &'a R::Object, &'a Context) -> F) -> usize {
-        size_of::<F>()
-    }
-    size_of_result(R::finalize) > 0
+    is_written(R::finalize)
+}
+
+/// Whether the author has written a method: the future of any `async fn` has at least a byte of state. A separate
+/// switch could be forgotten, and the method would then silently never run.
+pub(super) fn is_written<'a, R, O, F>(_: fn(&'a R, O, &'a Context) -> F) -> bool {
+    size_of::<F>() > 0
 }

@@ -14,6 +14,7 @@ mod reconciling;
 mod router;
 pub(crate) mod schedule;
 mod setup;
+mod share;
 mod subscriptions;
 mod worker;
 mod writes;

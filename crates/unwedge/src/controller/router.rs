@@ -115,6 +115,16 @@ impl Router {
         false
     }
 
+    /// The keys that a start would wake. A mapper that fails here has been reported, and is being retried.
+    pub fn all_keys(&self) -> Vec<Key> {
+        let (mut keys, is_needed) = (Vec::new(), self.follows || !self.mappers.is_empty());
+        for entry in self.feed.shards().iter().filter(|_| is_needed).flat_map(|shard| shard.entries()) {
+            keys.extend(self.follows.then(|| entry.key.clone()));
+            keys.extend(self.mappers.iter().flat_map(|mapper| health::catch(|| mapper(&entry))).flatten());
+        }
+        keys
+    }
+
     pub async fn retry_mappers(self: Arc<Self>) -> Result<()> {
         let mut pacing = Pacing::default();
         loop {

@@ -12,9 +12,10 @@ use super::{
     core::{Core, Trace},
     kinds::DynHandler,
     schedule::{Ending, Overheated},
+    share::Role,
 };
 use crate::{
-    client::{classified, with_effects},
+    client::{Authority, classified, with_effects},
     error::{Error, Result, Retry, reason},
     health::{Flag, Pacing, within_deadline},
     status::{State, SubjectKind},
@@ -26,9 +27,9 @@ const PAUSE_AFTER_ABORT: Duration = Duration::from_secs(5);
 
 pub(super) async fn work(core: Arc<Core>, handler: Arc<dyn DynHandler>, deadline: Duration) -> Result<()> {
     loop {
-        let key = core.next_key().await;
+        let (key, role) = core.next_key().await;
         Pass { cx: Context::new(core.clone(), key), id: fastrand::u64(..), has_ended: false }
-            .run(&*handler, deadline)
+            .run(&*handler, role, deadline)
             .await;
         tokio::task::consume_budget().await;
     }
@@ -50,7 +51,7 @@ impl Drop for Pass {
 }
 
 impl Pass {
-    async fn run(mut self, handler: &dyn DynHandler, deadline: Duration) {
+    async fn run(mut self, handler: &dyn DynHandler, role: Role, deadline: Duration) {
         let (core, key, started) = (&self.cx.core, self.cx.key(), Instant::now());
         let span = tracing::info_span!(
             "pass",
@@ -59,8 +60,14 @@ impl Pass {
             name = key.name(),
             pass = format_args!("{:016x}", self.id),
         );
+        let work = async {
+            if handler.observes() {
+                Authority::ReadOnly.over(handler.observe(&self.cx)).await?;
+            }
+            if matches!(role, Role::Observer) { Ok(Outcome::Done) } else { handler.handle(&self.cx).await }
+        };
         let pass = async {
-            let ended = within_deadline(deadline, handler.handle(&self.cx)).await;
+            let ended = within_deadline(deadline, work).await;
             let ended = ended.and_then(Outcome::into_result).map_err(classified);
             if !handler.concludes(&self.cx) {
                 return ended;
@@ -69,7 +76,22 @@ impl Pass {
             core.state.lock().running.get_mut(key).into_iter().for_each(|it| it.deadline = Instant::now() + deadline);
             within_deadline(deadline, handler.conclude(&self.cx, ended)).await
         };
-        let (result, had_effect) = with_effects(pass).instrument(span.clone()).await;
+        let pass = with_effects(pass).instrument(span.clone());
+        let ended = match &role {
+            Role::Owner(permit) => tokio::select! {
+                biased;
+                ended = permit.authority().over(pass) => Some(ended),
+                () = permit.revoked() => None,
+            }
+            .filter(|(result, _)| result.is_ok() || permit.is_valid(Instant::now())),
+            Role::Observer => Some(Authority::ReadOnly.over(pass).await),
+            Role::EveryReplica => Some(Authority::Conditional.over(pass).await),
+        };
+        let Some((result, had_effect)) = ended else {
+            // Whoever owns it next, this replica too, starts afresh.
+            core.enqueue_backlog(std::slice::from_ref(key));
+            return self.skip();
+        };
         if result.as_ref().is_err_and(|error| error.reason_word() == reason::NOT_WATCHED) && core.has_let_go(key) {
             return self.skip();
         }
@@ -101,10 +123,9 @@ impl Pass {
 
     /// The key is not ours, so it is neither done nor stuck.
     fn skip(mut self) {
-        let (key, mut flags) = (self.cx.key(), self.cx.core.flags.lock());
-        flags.stuck.remove(key);
-        flags.conflicts.remove(key);
-        drop(flags);
+        let key = self.cx.key();
+        self.cx.core.flags.lock().forget(key);
+        self.cx.trace.lock().is_void = true;
         self.cx.core.state.lock().subscriptions.remove(key, &std::mem::take(&mut self.cx.trace.lock().topics));
         self.end(Ending::Done { again: None }, false);
     }

@@ -28,6 +28,8 @@ pub(crate) mod reason {
     pub const NOT_SYNCED: &str = "NotSynced";
     pub const NOT_WATCHED: &str = "NotWatched";
     pub const NOT_OURS: &str = "NotOurs";
+    pub const NOT_OWNER: &str = "NotOwner";
+    pub const HOLDER_SILENT: &str = "HolderSilent";
     pub const CHILD_DELETING: &str = "ChildDeleting";
     pub const NOT_READY: &str = "NotReady";
     pub const FINALIZING: &str = "Finalizing";

@@ -3,6 +3,7 @@
 mod budget;
 mod log;
 mod metrics;
+mod outage;
 mod pacing;
 mod panics;
 mod record;
@@ -12,6 +13,7 @@ use std::{sync::Arc, time::Instant};
 
 pub(crate) use budget::Budget;
 pub(crate) use metrics::{ControllerMetrics, Metrics};
+pub(crate) use outage::Outage;
 pub(crate) use pacing::Pacing;
 pub(crate) use panics::{catch, catch_async, within_deadline};
 use parking_lot::Mutex;

@@ -11,6 +11,7 @@ use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, 
 use crate::{
     client::Credentials,
     controller::{Install, is_dns_label},
+    leader::Part,
 };
 
 /// Leaves room for a purpose after it, within the 63 characters of a label.
@@ -123,11 +124,32 @@ pub(super) struct RunArgs {
     /// Exit if the first sync of a required watch is refused, where the default is to report it and wait
     #[arg(long)]
     pub fail_fast: bool,
-    /// How long passes under way may go on after SIGTERM
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    /// Work only on the objects whose Lease this replica holds. With false, run no other replica
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "true", default_missing_value = "true",
+        ignore_case = true, value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    leader_elect: bool,
+    /// Compete for Leases. With false, this replica only serves webhooks and observes
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "true", default_missing_value = "true",
+        ignore_case = true, value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    lease_candidate: bool,
+    /// How long the others wait for a holder that has stopped renewing. It writes for two thirds of that
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
+    pub lease_duration: Duration,
+    /// How long passes under way may go on after SIGTERM, or when their bucket is handed over
+    #[arg(long, value_name = "DURATION", default_value = "500ms", value_parser = duration)]
     pub shutdown_grace: Duration,
     #[command(flatten)]
     pub webhooks: super::webhooks::WebhookArgs,
+}
+
+impl RunArgs {
+    pub fn part(&self) -> Part {
+        match (self.lease_candidate, self.leader_elect) {
+            (false, _) => Part::Bystander,
+            (true, true) => Part::Candidate,
+            (true, false) => Part::Sole,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -208,6 +230,11 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
         text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
     let is_sane = |duration: &Duration| *duration <= Duration::from_secs(365 * 24 * 3600);
     parsed.filter(is_sane).ok_or_else(|| "write it with a unit, such as 30s, 15m or 1h30m, up to a year".into())
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    let fits = |duration: &Duration| duration.subsec_nanos() == 0 && (3..=3600).contains(&duration.as_secs());
+    duration(text).ok().filter(fits).ok_or_else(|| "use whole seconds, from 3s to 1h".into())
 }
 
 fn namespace(text: &str) -> Result<String, String> {

@@ -33,7 +33,7 @@ pub(super) fn run(
     own_metrics: Registry,
 ) -> Result<ExitCode> {
     let admin = Builder::new_current_thread().enable_all().build()?;
-    let vitals = Arc::new(Vitals::new(env.clone(), webhooks.clone(), args.restart_after));
+    let vitals = Arc::new(Vitals::new(env.clone(), webhooks.clone(), args));
     let result = admin.block_on(async {
         // All that can stop the start comes before the first log line, so that its error stands alone.
         let mut signals = Signals::new()?;
@@ -48,7 +48,7 @@ pub(super) fn run(
 
         let mut tasks = listeners.serve(&vitals, own_metrics)?;
         tasks.push(duty(&vitals, "watchdog", Vitals::watch_over));
-        let publisher = Publisher::new(vitals.clone());
+        let publisher = Publisher::new(vitals.clone(), vitals.campaign.client.clone());
         let publishing = publisher.clone();
         tasks.push(duty(&vitals, "summary", move |_| publishing.clone().run()));
         {
@@ -60,6 +60,7 @@ pub(super) fn run(
             }
             blueprints.into_iter().for_each(Blueprint::start);
         }
+        tasks.push(duty(&vitals, "election", Vitals::compete));
         vitals.keep(tasks);
 
         let ending = tokio::select! {
@@ -69,8 +70,10 @@ pub(super) fn run(
         tracing::info!("stopping");
         vitals.start_draining();
         let leave = async {
-            stop(&env, args.shutdown_grace).await;
+            vitals.campaign.resign().await;
+            // What runs on every replica goes on meanwhile: webhooks need their certificates and settings.
             webhooks.drain().await;
+            stop(&env, args.shutdown_grace).await;
             publisher.withdraw().await;
         };
         tokio::select! {

@@ -11,13 +11,14 @@ use std::{
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use super::webhooks::Webhooks;
+use super::{args::RunArgs, webhooks::Webhooks};
 use crate::{
     controller::Env,
     error::{Error, Result, reason},
     health::{Now, Task},
     key::Key,
-    status::{ObjectStatus, Status, SubjectKind},
+    leader::{Campaign, Part, Standing, Timing},
+    status::{ObjectStatus, Status, SubjectKind, WatchState},
 };
 
 const BEAT: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ pub(super) type Check = (&'static str, Option<&'static str>);
 pub(super) struct Vitals {
     pub env: Arc<Env>,
     pub replica: String,
+    pub campaign: Campaign,
     webhooks: Webhooks,
     started: Timestamp,
     restart_after: Option<Duration>,
@@ -40,15 +42,28 @@ pub(super) struct Vitals {
 }
 
 impl Vitals {
-    pub fn new(env: Arc<Env>, webhooks: Webhooks, restart_after: Option<Duration>) -> Self {
+    pub fn new(env: Arc<Env>, webhooks: Webhooks, args: &RunArgs) -> Self {
         // In a pod this is the pod's name.
         let host =
             std::env::var("HOSTNAME").ok().filter(|host| !host.is_empty()).unwrap_or_else(|| env.install.name.clone());
         let (replica, now) = (format!("{host}_{:08x}", fastrand::u32(..)), Now::read());
+        let campaign = Campaign {
+            part: args.part(),
+            timing: Timing { duration: args.lease_duration, grace: args.shutdown_grace },
+            me: replica.clone(),
+            operator: env.install.name.clone(),
+            namespace: env.install.namespace.clone(),
+            client: env.client.apart(),
+            health: env.health.clone(),
+            ownership: env.ownership.clone(),
+            progress: Default::default(),
+        };
+        let restart_after = args.restart_after;
         let (is_draining, beat, unanswered_beats, tasks) = Default::default();
         Self {
             env,
             replica,
+            campaign,
             webhooks,
             started: now.wall(now.0),
             restart_after,
@@ -86,16 +101,26 @@ impl Vitals {
 
     /// Can this replica do its job? In order of name.
     pub fn readiness(&self) -> Vec<Check> {
-        let shards = self.env.caches.shards();
-        let troubles = shards.iter().filter(|shard| shard.is_required()).filter_map(|shard| shard.trouble());
-        let is_unplaced = self.env.controllers().iter().any(|controller| controller.awaits_namespaces());
-        let worst = troubles
-            .chain(is_unplaced.then_some(reason::NOT_SYNCED))
-            .min_by_key(|&trouble| trouble == reason::NOT_SYNCED);
-        let mut checks = self.webhooks.readiness().unwrap_or_else(|| vec![("watches", worst)]);
+        let mut checks = self.webhooks.readiness().unwrap_or_else(|| vec![("watches", self.watch_trouble())]);
         checks.push(("shutdown", self.is_draining.load(Relaxed).then_some("Draining")));
         checks.sort_unstable();
         checks
+    }
+
+    fn watch_trouble(&self) -> Option<&'static str> {
+        let shards = self.env.caches.shards();
+        let troubles = shards.iter().filter(|shard| shard.is_required()).filter_map(|shard| shard.trouble());
+        let is_unplaced = self.env.controllers().iter().any(|controller| controller.awaits_namespaces());
+        troubles.chain(is_unplaced.then_some(reason::NOT_SYNCED)).min_by_key(|&trouble| trouble == reason::NOT_SYNCED)
+    }
+
+    /// Runs on the admin thread.
+    pub async fn compete(self: Arc<Self>) -> Result<()> {
+        let standing = || Standing {
+            is_fit: self.watch_trouble().is_none() && passes(&self.liveness()),
+            broken_watches: self.env.caches.shards().iter().filter(|it| it.state() == WatchState::Broken).count(),
+        };
+        self.campaign.run(&self.env.caches, standing).await
     }
 
     pub fn status(&self) -> Status {
@@ -111,6 +136,8 @@ impl Vitals {
             live: passes(&self.liveness()),
             causes,
             healed,
+            buckets: (self.campaign.part != Part::Sole).then_some(self.env.install.buckets),
+            leases: self.campaign.status(),
             watches: self.env.caches.shards().iter().map(|shard| shard.status()).collect(),
             controllers: self.env.controllers().iter().map(|controller| controller.status(now)).collect(),
             object: Vec::new(),
@@ -118,8 +145,8 @@ impl Vitals {
     }
 
     pub fn object(&self, resource: &str, key: &Key) -> Vec<ObjectStatus> {
-        let now = Now::read();
-        self.env.controllers().iter().filter_map(|controller| controller.object_status(resource, key, now)).collect()
+        let (leases, now) = (self.campaign.status(), Now::read());
+        self.env.controllers().iter().filter_map(|it| it.object_status(resource, key, &leases, now)).collect()
     }
 
     /// Runs on the admin thread: writes the log's summaries, and sees that the other threads still move.

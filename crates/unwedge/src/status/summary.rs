@@ -48,6 +48,9 @@ pub struct Summary {
     pub ready: bool,
     /// What `/livez` answers.
     pub live: bool,
+    /// Its `--buckets`, or none with `--leader-elect=false`. The [Leases](super::leases) say who holds them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub buckets: Option<u16>,
     /// Whether something was left out to fit [`MAX_BYTES`]. What is not listed is then unknown.
     pub cut: bool,
     /// All present trouble: broken parts first, then stuck objects, each oldest first.
@@ -133,6 +136,7 @@ impl From<&Status> for Summary {
             written: status.now,
             ready: status.ready,
             live: status.live,
+            buckets: status.buckets,
             cut: false,
             causes: status.causes.iter().map(Into::into).collect(),
             controllers: status.controllers.iter().map(controller).collect(),

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use super::{Context, core::Core};
 use crate::{
-    client::{ApiType, Fault},
+    client::{ApiType, Authority, Fault},
     error::{Error, Result, clipped, reason},
     health::{Now, Pacing},
     status::{State, SubjectKind},
@@ -122,5 +122,6 @@ async fn write(core: &Core, Series { event, count, first, last, .. }: &Series) -
         "source": {"component": core.field_manager},
     });
     let path = ApiType::of::<KubeEvent>().path(key.namespace().or(Some(NAMESPACE_OF_CLUSTER_EVENTS)), &[&name]);
-    core.client.apply(&path, &core.field_manager, &body).await.map(drop)
+    // It tells of a pass that had its Lease, and no other replica writes under this name.
+    Authority::Unguarded.over(core.client.apply(&path, &core.field_manager, &body)).await.map(drop)
 }

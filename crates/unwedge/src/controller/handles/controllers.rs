@@ -16,13 +16,16 @@ const REMOVAL_GRACE: Duration = Duration::from_secs(2);
 
 /// Asks a controller for a pass, from a task or from another controller. From [`Setup::trigger`].
 ///
-/// See [`Setup::task`] for an example.
+/// It reaches only its own replica, so with `--buckets` the controllers at both ends keep all their keys in the first
+/// bucket. See [`Setup::task`] for an example.
 #[derive(Clone)]
 pub struct Trigger(pub(in crate::controller) Weak<Core>);
 
 impl Trigger {
     pub(in crate::controller) fn find(env: &Env, name: &str) -> Option<Self> {
-        env.controllers.lock().get(name).map(|core| Self(Arc::downgrade(core)))
+        let core = env.controllers.lock().get(name).cloned()?;
+        core.keep_together();
+        Some(Self(Arc::downgrade(&core)))
     }
 
     /// Makes a key due. It never waits, and may be called during set-up. Once the controller has been removed, it
@@ -42,6 +45,9 @@ impl Trigger {
 }
 
 /// Adds and removes controllers while the operator runs. From [`Setup::controllers`].
+///
+/// They exist only on the replica whose pass added them, so add them from a controller that runs
+/// [on every replica](Setup::on_every_replica), and a standby's caches are warm. Their keys are all in the first bucket.
 ///
 /// Their rights cannot be known beforehand, so the manifests hold an aggregated ClusterRole. It takes in each
 /// ClusterRole with the label `unwedge.dev/aggregate-to: NAME`, where `NAME` is the operator's.
@@ -73,7 +79,10 @@ impl Controllers {
             return Ok(());
         };
         match health::catch(|| Setup::run(&self.0, core.clone(), build).map_err(|error| error.at(origin))) {
-            Ok(blueprint) => blueprint.start(),
+            Ok(blueprint) => {
+                core.keep_together();
+                blueprint.start();
+            }
             Err(error) => {
                 drop(Removal(&self.0, core));
                 return Err(error);

@@ -18,7 +18,7 @@ use status::StatusUpdate;
 use super::{
     Context, Events, Outcome, Reconciler,
     context::Subject,
-    kinds::{DynHandler, has_finalize},
+    kinds::{DynHandler, has_finalize, is_written},
 };
 use crate::{
     cache::Feed,
@@ -61,6 +61,18 @@ impl<R: Reconciler> DynHandler for Reconciling<R> {
                     self.reconciler.reconcile(&object, cx).await
                 }
             }
+        }
+        .boxed()
+    }
+
+    fn observes(&self) -> bool {
+        is_written(R::observe)
+    }
+
+    fn observe<'a>(&'a self, cx: &'a Context) -> BoxFuture<'a, Result<()>> {
+        async move {
+            let object = cx.get(&self.objects, cx.key())?.map(|entry| entry.decode()).transpose()?;
+            self.reconciler.observe(object.as_ref(), cx).await
         }
         .boxed()
     }
@@ -132,7 +144,11 @@ impl Duties {
         };
         let verdict = match &ended {
             Ok(_) => Verdict::Finished,
-            Err(error) if is_passing(error) || error.reason_word() == reason::NOT_SYNCED => Verdict::Inconclusive,
+            Err(error)
+                if is_passing(error) || matches!(error.reason_word(), reason::NOT_SYNCED | reason::NOT_OWNER) =>
+            {
+                Verdict::Inconclusive
+            }
             Err(error) => Verdict::Stuck(error),
         };
         // A wait is a settled state. Where a condition shows it, an event would be one more write at each restart.

@@ -78,6 +78,19 @@ impl Schedule {
         self.limited_until.is_none() && self.queue.next_lane(self.max_retries).is_some()
     }
 
+    /// The key that `start` or `skip` would take.
+    pub fn peek(&self) -> Option<&Key> {
+        self.queue.peek(self.max_retries)
+    }
+
+    /// Drops the next key, with its timers and its failures so far, at no cost to the rate limit.
+    pub fn skip(&mut self, now: Instant) {
+        if let Some((key, ..)) = self.queue.start(self.max_retries) {
+            self.queue.finish(&key);
+            self.forget(&key, now);
+        }
+    }
+
     /// The next key to run, and since when it has been due.
     pub fn start(&mut self, now: Instant) -> Option<(Key, Instant)> {
         if self.can_start() {

@@ -96,6 +96,10 @@ impl Queue {
         Some((key, lane, since))
     }
 
+    pub fn peek(&self, max_retries: usize) -> Option<&Key> {
+        self.lanes[self.next_lane(max_retries)? as usize].values().next()
+    }
+
     /// Ends a pass. Returns its lane, and the lane in which the key was woken meanwhile.
     pub fn finish(&mut self, key: &Key) -> Option<(Lane, Option<Lane>)> {
         let Stage::Running { lane, woken } = *self.stages.get(key)? else { return None };

@@ -111,6 +111,7 @@ impl Setup {
 
     /// Enqueues keys in the controller of this name, which may be this one.
     pub fn trigger(&mut self, controller: &str) -> Trigger {
+        self.plan.core.keep_together();
         Trigger::find(&self.env, controller).unwrap_or_else(|| {
             let known: Vec<_> = self.env.controllers().iter().map(|core| core.name.clone()).collect();
             let error = Error::internal(format!("there is no controller {controller:?} to trigger"));

@@ -22,7 +22,8 @@ use crate::{
 
 impl Setup {
     /// Keeps a background task running for as long as the controller does. If it fails, panics or ends, that is
-    /// reported, and `start` is called again.
+    /// reported, and `start` is called again. It runs [on every replica](Self::on_every_replica), and may write only
+    /// as such code may.
     ///
     /// ```
     /// # fn example(c: &mut unwedge::Setup) {

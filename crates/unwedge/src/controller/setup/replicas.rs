@@ -1,13 +1,21 @@
 //! Set-up for duties that every replica has, and for what the framework's own controllers need.
 
 use super::Setup;
-use crate::status::SubjectKind;
+use crate::{controller::share::Placement, status::SubjectKind};
 
 impl Setup {
-    /// Runs this controller's passes on every replica, with no Lease. Its writes must each carry a `resourceVersion`,
-    /// or create; others are refused.
+    /// Runs this controller's passes on every replica, with no Lease: for what each replica needs for itself.
+    ///
+    /// They may create, and write with a `resourceVersion`, so that the server lets only one replica win. Any other
+    /// write is refused as `NotOwner`.
+    ///
+    /// ```
+    /// # fn example(c: &mut unwedge::Setup) {
+    /// c.on_every_replica();
+    /// # }
+    /// ```
     pub fn on_every_replica(&mut self) {
-        self.plan.core.state.lock().is_on_every_replica = true;
+        self.plan.core.state.lock().share.placement = Placement::EveryReplica;
     }
 
     /// Has its stuck keys count as broken parts of this kind, for which `/statusz` answers 503.

@@ -52,6 +52,11 @@ pub(super) fn read(status: &Status) -> Registry {
         oldest.set(oldest.get().max(age(cause.since)));
     }
 
+    let leading = gauges("leader_election_master_status", "1 while this replica works under this Lease");
+    for lease in &status.leases {
+        add(&leading, &vec![("name", lease.bucket.lease_name(&status.operator))], yes(lease.owned));
+    }
+
     let watches = gauges("unwedge_watches", "Watches, by state");
     let objects = gauges("unwedge_cached_objects", "Objects in the caches");
     for watch in &status.watches {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cadence::{Cadence, Outage, SPACING};
+use cadence::{Cadence, SPACING};
 use departures::{Departures, SOONEST_LOOK, Sighting};
 use http::{Method, Request};
 use k8s_openapi::{List, api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
@@ -21,9 +21,10 @@ use tokio::{
 use super::vitals::Vitals;
 use crate::{
     client::{ApiType, Client, Deadline, Fault, Rule},
-    error::{Result, reason},
-    health::{Flag, Now},
+    error::Result,
+    health::{Flag, Now, Outage},
     key::Key,
+    leader::report_lease_fault,
     status::{
         SubjectKind,
         summary::{ANNOTATION, FIELD_MANAGER, LABEL, Published, QUIET_AFTER, Summary, lease_name, server_time},
@@ -37,9 +38,10 @@ const WITHDRAWAL_DEADLINE: Duration = Duration::from_secs(2);
 const AMNESTY: Duration = Duration::from_secs(120);
 const LEASES_PER_LOOK: usize = 500;
 
-/// The names are random, so no rule can name them. An apply that creates needs `create` too.
+/// For summaries and for the election. A summary's name is random, and each replica must see the Leases of any
+/// `--buckets`, so no rule can name them.
 pub(super) fn rule() -> Rule {
-    Rule::on::<Lease>(&["create", "patch", "list", "delete"]).in_own_namespace()
+    Rule::on::<Lease>(&["create", "patch", "list", "watch", "delete"]).in_own_namespace()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,8 +62,8 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(vitals: Arc<Vitals>) -> Arc<Self> {
-        let (client, name) = (vitals.env.client.apart(), lease_name(&vitals.env.install.name, &vitals.replica));
+    pub fn new(vitals: Arc<Vitals>, client: Client) -> Arc<Self> {
+        let name = lease_name(&vitals.env.install.name, &vitals.replica);
         Arc::new(Self {
             vitals,
             client,
@@ -221,15 +223,6 @@ impl Publisher {
 
 /// Reports a fault that lasts, and waits until it is time to try again.
 async fn endure(fault: Fault, what: &str, outage: &mut Outage, flag: &mut Flag) {
-    let (report, pause) = outage.failed(fault.retry_after(), Instant::now());
-    if report {
-        let lacks_namespace = fault.reason == reason::FAILED && fault.code() == Some(404);
-        // Waiting, like an optional watch: no work depends on it, so it is no ground for `--restart-after`.
-        let error = fault.into_error().within(what).waiting();
-        let fix = "create the operator's namespace, or name the right one with --namespace";
-        flag.raise(&if lacks_namespace { error.fix(fix) } else { error });
-    } else {
-        tracing::debug!(error = %fault, "{what}, and trying again");
-    }
-    sleep(pause).await;
+    // Waiting, like an optional watch: no work depends on it, so it is no ground for `--restart-after`.
+    sleep(report_lease_fault(fault, what, outage, |error| flag.raise(&error.waiting()))).await;
 }

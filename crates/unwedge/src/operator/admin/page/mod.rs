@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::status::{Cause, ObjectStatus, Problem, State, Status, SubjectKind, WatchState};
+use crate::status::{Cause, ObjectStatus, Problem, State, Status, SubjectKind, WatchState, leases::describe};
 
 const STYLE: &str = include_str!("style.css");
 const EXAMPLES_UNFOLDED: usize = 3;
@@ -59,6 +59,7 @@ impl Page<'_> {
                         }
                     }
                     (self.controllers())
+                    (self.leases())
                     (self.watches())
                     (self.healed())
                 }
@@ -69,6 +70,7 @@ impl Page<'_> {
     fn object(&self, object: &ObjectStatus) -> Markup {
         let (tone, state) = match object {
             ObjectStatus { causes, .. } if !causes.is_empty() => ("warn", "it is stuck"),
+            ObjectStatus { owned: false, .. } => ("warn", "this replica does not hold its Lease"),
             ObjectStatus { busy: true, .. } => ("warn", "a pass is due or under way"),
             ObjectStatus { resource_version: None, .. } => ("warn", "it is not in the cache"),
             _ => ("good", "it is done"),
@@ -76,6 +78,7 @@ impl Page<'_> {
         html! {
             p {
                 "For controller " (object.controller) ", " span class=(tone) { (state) } "."
+                @if let (false, Some(holder)) = (object.owned, &object.holder) { " Ask " (holder) "." }
                 @if let Some(at) = object.next_try { " The next try is within " (span(self.0.now, at)) "." }
             }
             @for cause in &object.causes { (self.cause(cause)) }
@@ -133,6 +136,21 @@ impl Page<'_> {
             }
         });
         table("Controllers", &["Name", "Types", "Running", "Queued", "Passes"], rows.collect())
+    }
+
+    fn leases(&self) -> Markup {
+        let mut shares = std::collections::BTreeMap::<_, Vec<_>>::new();
+        self.0.leases.iter().for_each(|lease| shares.entry(lease.holder.as_ref()).or_default().push(lease.bucket));
+        let rows = shares.iter().map(|(holder, buckets)| {
+            html! {
+                td {
+                    @if let Some(holder) = holder { (holder) } @else { span.warn { "none known" } }
+                    @if *holder == Some(&self.0.replica) { span.faint { " (this one)" } }
+                }
+                td { (describe(buckets)) }
+            }
+        });
+        table("Leases", &["Replica", "Holds"], rows.collect())
     }
 
     fn watches(&self) -> Markup {
