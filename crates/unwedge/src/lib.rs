@@ -53,6 +53,7 @@ mod health;
 #[doc(hidden)]
 pub mod internals;
 mod key;
+mod leader;
 mod operator;
 pub mod settings;
 pub mod status;

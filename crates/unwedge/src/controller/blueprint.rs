@@ -13,7 +13,6 @@ use super::{
     core::{Core, Gate},
     kinds::DynHandler,
     router::Router,
-    share::Placement,
     worker,
 };
 use crate::{
@@ -140,7 +139,7 @@ impl Blueprint {
                 tasks.push(supervise(flag("mapper-retries"), move || router.clone().retry_mappers()));
             }
         }
-        if core.state.lock().share.placement != Placement::EveryReplica {
+        if !core.is_on_every_replica() {
             let core = core.clone();
             tasks.push(supervise(flag("ownership"), move || core.clone().follow_ownership()));
         }

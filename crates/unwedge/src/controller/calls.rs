@@ -32,7 +32,7 @@ impl Sources {
             env.controllers.lock().get(&**name).cloned().ok_or_else(error)
         };
         let after = after.iter().map(find).collect::<Result<Vec<_>>>()?;
-        if let Some(elected) = after.iter().find(|core| !core.state.lock().is_on_every_replica) {
+        if let Some(elected) = after.iter().find(|core| !core.is_on_every_replica()) {
             let error = Error::internal(format!("the controller {} runs on one replica only", elected.name));
             return Err(error.fix("call Setup::on_every_replica in it, since any replica may get the call"));
         }

@@ -88,6 +88,10 @@ impl Share {
 }
 
 impl Core {
+    pub(super) fn is_on_every_replica(&self) -> bool {
+        self.state.lock().share.placement == Placement::EveryReplica
+    }
+
     /// For a controller that triggers, or is triggered.
     pub(super) fn keep_together(&self) {
         let placement = &mut self.state.lock().share.placement;

@@ -47,6 +47,8 @@ struct Term {
     id: u64,
     cancel: CancellationToken,
     until: Instant,
+    /// A pass has found it run out, so no renewal may prolong it: what was refused must be enqueued again.
+    has_lapsed: bool,
     grace_ends: Option<Instant>,
 }
 
@@ -126,7 +128,7 @@ impl Slot {
             let is_wound_down = term
                 .grace_ends
                 .is_some_and(|at| self.passes == 0 || (at <= now && self.writes == 0) || at + timing.margin() <= now);
-            match claim.filter(|_| now < term.until && !is_wound_down) {
+            match claim.filter(|_| now < term.until && !term.has_lapsed && !is_wound_down) {
                 Some(claim) => term.until = claim.until,
                 None => {
                     term.cancel.cancel();
@@ -140,6 +142,7 @@ impl Slot {
                 id: crate::unique_id(),
                 cancel: CancellationToken::new(),
                 until,
+                has_lapsed: false,
                 grace_ends: None,
             });
         }
@@ -152,9 +155,10 @@ impl Slot {
     }
 
     /// The term of this id, while it allows writes.
-    fn live_term(&self, id: u64, now: Instant) -> Option<&Term> {
-        let is_live = |term: &&Term| term.id == id && now < term.until && term.grace_ends.is_none_or(|at| now < at);
-        self.term.as_ref().filter(is_live)
+    fn live_term(&mut self, id: u64, now: Instant) -> Option<&Term> {
+        let term = self.term.as_mut().filter(|term| term.id == id)?;
+        term.has_lapsed |= term.until <= now;
+        (!term.has_lapsed && term.grace_ends.is_none_or(|at| now < at)).then_some(term)
     }
 }
 
@@ -210,5 +214,25 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         self.0.leave(|slot| slot.passes -= 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_at_the_deadline_begins_a_new_tenure_even_if_a_renewal_came_just_in_time() {
+        let (start, ownership) = (Instant::now(), Ownership::new(1));
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let timing = Timing { duration: Duration::from_secs(15), grace: Duration::ZERO };
+        let renew = |now| ownership.update(|_| Some(Claim { until: at(now + 10), is_leaving: false }), timing, at(now));
+        renew(0);
+        let mut tenures = ownership.tenures();
+        assert!(tenures.borrow_and_update()[0].as_ref().unwrap().admit(at(10)).is_none());
+        renew(9);
+        assert!(tenures.has_changed().unwrap() && tenures.borrow()[0].as_ref().unwrap().admit(at(10)).is_some());
     }
 }

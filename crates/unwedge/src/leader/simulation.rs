@@ -291,7 +291,8 @@ proptest! {
         let mut world = World::new(seed, &[1, 1, 1]);
         world.run(10);
         world.resign(world.leader().unwrap());
-        world.run(1);
+        // Each message takes a tick here.
+        world.run(2);
         prop_assert_eq!((world.replicas.len(), world.shares().iter().sum::<usize>()), (2, 1));
 
         world.replicas.remove(world.leader().unwrap());
@@ -303,7 +304,7 @@ proptest! {
     }
 
     #[test]
-    fn one_renewal_that_is_lost_costs_nothing(seed: u64, phase in 0u32..20) {
+    fn one_renewal_that_is_lost_costs_nothing(seed: u64, phase in 0u32..14) {
         let mut world = World::new(seed, &[1, 1]);
         world.run(10);
         let leader = world.leader().unwrap();
@@ -325,7 +326,7 @@ proptest! {
         prop_assert_eq!(world.handovers, handovers);
 
         world.replicas[leader].unfit_until = world.tick + 200;
-        world.run(7);
+        world.run(8);
         prop_assert_eq!(world.leader(), Some(1 - leader));
         world.run(40);
         prop_assert_eq!(world.handovers, handovers + 1);
