@@ -1,3 +1,67 @@
 //! Operators for the tests of live settings.
 
-pub fn add(_: &mut unwedge::Operator, _variant: &str) {}
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use unwedge::{Context, Operator, Outcome, Reconciler, Result, settings::Live};
+
+use crate::widget::{Widget, is_on};
+
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Settings {
+    /// What to say.
+    greeting: String,
+    /// How long to wait.
+    time_limit: Duration,
+    /// Whether to shout.
+    loud: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        // Another release of the same operator, with another example.
+        let greeting = std::env::var("DEFAULT_GREETING").unwrap_or_else(|_| "hello".into());
+        Self { greeting, time_limit: Duration::from_secs(5), loud: false }
+    }
+}
+
+pub fn add(op: &mut Operator, variant: &str) {
+    match variant {
+        "levels-only" => drop(op.settings::<()>()),
+        "unfit" => drop(op.settings::<String>()),
+        _ => {
+            let settings = op.settings();
+            op.controller("widget", |_| Speaker(settings));
+        }
+    }
+}
+
+struct Speaker(Live<Settings>);
+
+impl Speaker {
+    fn log(&self, cx: &Context) -> Result<()> {
+        let Settings { greeting, time_limit, loud } = &*self.0.get(cx)?;
+        tracing::info!(found = format!("{greeting} {time_limit:?} {loud}"), "read");
+        Ok(())
+    }
+}
+
+impl Reconciler for Speaker {
+    type Object = Widget;
+
+    async fn reconcile(&self, widget: &Widget, cx: &Context) -> Result<Outcome> {
+        tracing::info!("begin");
+        tracing::debug!("detail");
+        if widget.spec.act != "ignore" {
+            self.log(cx)?;
+        }
+        if widget.spec.act == "read-twice" {
+            while is_on("hold") {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            self.log(cx)?;
+        }
+        Ok(Outcome::Done)
+    }
+}

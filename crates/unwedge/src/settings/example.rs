@@ -90,18 +90,27 @@ pub(super) fn render(schema: &Schema) -> String {
 pub(super) fn edits(schema: &Schema, map: &ConfigMap) -> Vec<Fault> {
     let Some(example) = map.data.as_ref().and_then(|data| data.get(EXAMPLE_KEY)) else { return Vec::new() };
     let (checksum, stamp) = (example_checksum(example), map.annotations().get(CHECKSUM_ANNOTATION));
-    if stamp == Some(&checksum) || checksum == example_checksum(&render(schema)) {
+    let ours = example_checksum(&render(schema));
+    if stamp == Some(&checksum) || checksum == ours {
         return Vec::new();
     }
     let edit = |key: &str, message, fix| Fault { kind: FaultKind::ExampleEdit, key: key.into(), message, fix };
-    let changed = entries(example).into_iter().filter(|(key, text)| !is_default(schema, key, text));
+    let entries = entries(example);
+    let changed = entries.iter().filter(|(key, text)| !is_default(schema, key, text));
     let mut faults: Vec<_> = changed
         .map(|(key, text)| {
-            let message = format!("`{key}` was set to {} inside `_example`, where it has no effect", quoted(&text));
-            let fix = format!("put `{key}: {}` directly under `data`, beside `_example`, and {UNDO}", quoted(&text));
-            edit(&key, message, fix)
+            let message = format!("`{key}` was set to {} inside `_example`, where it has no effect", quoted(text));
+            let fix = format!("put `{key}: {}` directly under `data`, beside `_example`, and {UNDO}", quoted(text));
+            edit(key, message, fix)
         })
         .collect();
+    // Another version's example may never have had the key.
+    if stamp == Some(&ours) {
+        faults.extend(schema.keys().filter(|key| entries.iter().all(|(kept, _)| kept != key)).map(|key| {
+            let message = format!("the line for `{key}` was removed from `_example` or broken, which has no effect");
+            edit(key, message, format!("to set `{key}`, put a copy of its line directly under `data`, and {UNDO}"))
+        }));
+    }
     // With no checksum to go by, other words around the same defaults may just be another version's.
     if faults.is_empty() && stamp.is_some() {
         let message = "`_example` was edited, which has no effect: it only documents the settings";
