@@ -3,6 +3,7 @@
 mod dev;
 mod drill;
 mod duration;
+mod example_checksum;
 mod on_call;
 mod output;
 mod package;
@@ -19,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 enum Command {
     Dev(dev::Args),
     Drill(drill::Args),
+    ExampleChecksum(example_checksum::Args),
     Status(on_call::status::Args),
     Why(on_call::why::Args),
 }
@@ -28,6 +30,7 @@ impl Command {
         match self {
             Self::Dev(args) => dev::run(args).await,
             Self::Drill(args) => drill::run(args).await,
+            Self::ExampleChecksum(args) => example_checksum::run(args),
             Self::Status(args) => on_call::status::run(args).await,
             Self::Why(args) => on_call::why::run(args).await,
         }

@@ -2,4 +2,5 @@
 
 mod dev;
 mod drill;
+mod example_checksum;
 mod harness;
