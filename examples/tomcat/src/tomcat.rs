@@ -4,10 +4,13 @@ use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 use kube::ResourceExt;
-use unwedge::{Children, Context, Index, Outcome, Query, Reconciler, Result, Setup, StatusWriter, Watch};
+use unwedge::{
+    Children, Context, Index, Outcome, Query, Reconciler, Result, Setup, StatusWriter, Watch, settings::Live,
+};
 
 use crate::{
     api::{Tomcat, TomcatStatus, Webapp},
+    settings::Settings,
     workload,
 };
 
@@ -16,11 +19,12 @@ pub struct Tomcats {
     deployments: Children<Deployment>,
     services: Children<Service>,
     status: StatusWriter<Tomcat>,
+    settings: Live<Settings>,
     operator: String,
 }
 
 impl Tomcats {
-    pub fn new(c: &mut Setup) -> Self {
+    pub fn new(c: &mut Setup, settings: Live<Settings>) -> Self {
         c.conditions(&[]);
         c.events();
         Self {
@@ -28,6 +32,7 @@ impl Tomcats {
             deployments: c.owns(Watch::all()),
             services: c.owns(Watch::all()),
             status: c.status(),
+            settings,
             operator: c.operator_name().into(),
         }
     }
@@ -38,8 +43,10 @@ impl Reconciler for Tomcats {
 
     async fn reconcile(&self, tomcat: &Tomcat, cx: &Context) -> Result<Outcome> {
         let webapps = self.webapps.on(cx, cx.key().name())?;
-        let deployment = self.deployments.apply(cx, workload::deployment(tomcat, &webapps, &self.operator)?).await?;
-        self.services.apply(cx, workload::service(tomcat, &self.operator)?).await?;
+        let settings = self.settings.get(cx)?;
+        let deployment = workload::deployment(tomcat, &webapps, &settings, &self.operator)?;
+        let deployment = self.deployments.apply(cx, deployment).await?;
+        self.services.apply(cx, workload::service(tomcat, &settings, &self.operator)?).await?;
         let ready_replicas = deployment.decode()?.status.as_ref().and_then(|status| status.ready_replicas);
         self.status.set(cx, TomcatStatus { ready_replicas: ready_replicas.unwrap_or(0) });
         deployment.ready().map(|()| Outcome::Done)

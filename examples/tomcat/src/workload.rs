@@ -6,16 +6,24 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
 
-use crate::api::{Tomcat, Webapp};
+use crate::{
+    api::{Tomcat, Webapp},
+    settings::Settings,
+};
 
 const VOLUME: &str = "webapps-volume";
 const DOWNLOADS: &str = "/data";
 
-pub fn deployment(tomcat: &Tomcat, webapps: &[Arc<Webapp>], operator: &str) -> serde_json::Result<Deployment> {
+pub fn deployment(
+    tomcat: &Tomcat,
+    webapps: &[Arc<Webapp>],
+    settings: &Settings,
+    operator: &str,
+) -> serde_json::Result<Deployment> {
     let pods = json!({"app": tomcat.name_any()});
     let server = json!({
         "name": "tomcat",
-        "image": format!("tomcat:{}", tomcat.spec.version),
+        "image": format!("{}:{}", settings.image_repository, tomcat.spec.version),
         "ports": [{"containerPort": 8080}],
         "readinessProbe": {"tcpSocket": {"port": 8080}},
         "volumeMounts": [{"name": VOLUME, "mountPath": "/usr/local/tomcat/webapps"}],
@@ -30,8 +38,8 @@ pub fn deployment(tomcat: &Tomcat, webapps: &[Arc<Webapp>], operator: &str) -> s
     from_value(json!({"metadata": metadata(tomcat, operator), "spec": spec}))
 }
 
-pub fn service(tomcat: &Tomcat, operator: &str) -> serde_json::Result<Service> {
-    let spec = json!({"type": "NodePort", "selector": {"app": tomcat.name_any()}, "ports": [{"port": 80, "targetPort": 8080}]});
+pub fn service(tomcat: &Tomcat, settings: &Settings, operator: &str) -> serde_json::Result<Service> {
+    let spec = json!({"type": settings.service_type, "selector": {"app": tomcat.name_any()}, "ports": [{"port": 80, "targetPort": 8080}]});
     from_value(json!({"metadata": metadata(tomcat, operator), "spec": spec}))
 }
 

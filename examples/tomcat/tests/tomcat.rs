@@ -69,6 +69,12 @@ async fn webapps_are_deployed_through_their_tomcats_pods() -> Result<()> {
         assert!(plane.apply(&webapp("bad", url, path)).await.is_err(), "{url} {path}");
     }
 
+    let patch = r#"-p={"data": {"service-type": "clusterip"}}"#;
+    plane.kubectl(["patch", "configmap/tomcat-operator-settings", "-n", operator.namespace(), patch]).await?;
+    until("the setting to apply", async || Ok(get(&operator, "service/shop", "/spec/type").await? == "ClusterIP"))
+        .await?;
+    operator.settle(&samples, PATIENCE).await?;
+
     let before = writes(&operator)?;
     operator.restart().await?;
     operator.settle(&samples, PATIENCE).await?;
