@@ -33,7 +33,7 @@ mod samples;
 mod terminal;
 mod wait;
 
-pub use operator::{Endpoint, OperatorBuilder, Progress, Reply, Rights, TestOperator};
+pub use operator::{Endpoint, OperatorBuilder, Progress, Reply, Rights, Router, TestOperator};
 pub use plane::{ADMIN, ControlPlane, ControlPlaneBuilder, ObjectId, Request, Snapshot, Throttle};
 pub use proxy::{Direction, Proxy};
 pub use rustix::process::Signal;

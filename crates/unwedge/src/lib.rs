@@ -54,6 +54,7 @@ mod health;
 pub mod internals;
 mod key;
 mod leader;
+mod listener;
 mod operator;
 pub mod settings;
 pub mod status;

@@ -111,10 +111,14 @@ impl OperatorBuilder {
         TestOperator::new(Arc::new(install))
     }
 
-    /// Applies the manifests, starts the operator, and waits until it listens. It need not be ready yet.
+    /// Applies the manifests, starts the operator, and waits until it listens. It need not be ready yet, unless it
+    /// has webhooks, without which its objects could not be written.
     pub async fn start(self) -> Result<TestOperator> {
         let mut operator = self.install().await?;
         operator.run().await?;
+        if operator.install.router.is_some() {
+            operator.ready().await?;
+        }
         Ok(operator)
     }
 

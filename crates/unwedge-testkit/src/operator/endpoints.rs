@@ -18,6 +18,8 @@ pub enum Endpoint {
     Metrics,
     /// The same two, always plain. It is open only if metrics are secured.
     Local,
+    /// Its webhooks, with TLS, and not through the router.
+    Webhooks,
 }
 
 /// An HTTP answer.
@@ -31,18 +33,20 @@ pub struct Reply {
 
 #[derive(Default)]
 pub(super) struct Addresses {
-    probes: Option<SocketAddr>,
+    pub probes: Option<SocketAddr>,
     metrics: Option<SocketAddr>,
     local: Option<SocketAddr>,
+    pub webhooks: Option<SocketAddr>,
 }
 
 impl Addresses {
     /// None until every listener has logged its address.
-    pub fn from_log(lines: &[String], secure: bool) -> Option<Self> {
+    pub fn from_log(lines: &[String], secure: bool, has_webhooks: bool) -> Option<Self> {
         let listeners: Vec<_> = lines.iter().filter_map(|line| logs::listening(line)).collect();
         let find = |wanted| listeners.iter().find_map(|(endpoint, address)| (endpoint == wanted).then_some(*address));
         let local = if secure { Some(find("local")?) } else { None };
-        Some(Self { probes: Some(find("probes")?), metrics: Some(find("metrics")?), local })
+        let webhooks = if has_webhooks { Some(find("webhooks")?) } else { None };
+        Some(Self { probes: Some(find("probes")?), metrics: Some(find("metrics")?), local, webhooks })
     }
 }
 
@@ -53,6 +57,7 @@ impl TestOperator {
             Endpoint::Probes => (self.addresses.probes, false),
             Endpoint::Metrics => (self.addresses.metrics, self.install.options.secure_metrics),
             Endpoint::Local => (self.addresses.local, false),
+            Endpoint::Webhooks => (self.addresses.webhooks, true),
         };
         let address = address.with_context(|| format!("the operator has no {endpoint:?} listener open"))?;
         Ok(format!("{}://{address}{path}", if tls { "https" } else { "http" }))
@@ -68,6 +73,18 @@ impl TestOperator {
         self.send(self.plane().http().get(self.url(endpoint, path)?).bearer_auth(token)).await
     }
 
+    /// A POST, such as a review for one of its webhooks.
+    pub async fn post(
+        &self,
+        endpoint: Endpoint,
+        path: &str,
+        content_type: &str,
+        body: impl Into<Vec<u8>>,
+    ) -> Result<Reply> {
+        let request = self.plane().http().post(self.url(endpoint, path)?);
+        self.send(request.header(http::header::CONTENT_TYPE, content_type).body(body.into())).await
+    }
+
     /// Whether `/readyz` answers 200.
     pub async fn is_ready(&self) -> Result<bool> {
         Ok(self.get(Endpoint::Probes, "/readyz").await?.code == 200)
@@ -78,9 +95,13 @@ impl TestOperator {
         Ok(self.get(Endpoint::Probes, "/livez").await?.code == 200)
     }
 
-    /// Waits until `/readyz` answers 200.
+    /// Waits until `/readyz` answers 200, and the first time also until the API server can call its webhooks.
     pub async fn ready(&self) -> Result<()> {
-        self.process()?.eventually("to be ready", async || Ok(self.is_ready().await?.then_some(()))).await
+        self.process()?.eventually("to be ready", async || Ok(self.is_ready().await?.then_some(()))).await?;
+        if self.install.router.is_some() {
+            self.install.trusted.get_or_try_init(|| self.trusted()).await?;
+        }
+        Ok(())
     }
 
     /// `/statusz`, whether it answers 200 or 503.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::OperatorBuilder;
+use super::{OperatorBuilder, Router, webhooks};
 use crate::{ControlPlane, ObjectId, PATIENCE, documents, host::Scratch};
 
 /// What the replicas of one operator share.
@@ -21,6 +21,9 @@ pub(crate) struct Install {
     pub account: String,
     /// The arguments of the Deployment's container.
     pub args: Vec<String>,
+    /// None if it has no webhooks.
+    pub router: Option<Router>,
+    pub trusted: tokio::sync::OnceCell<()>,
     folder: Scratch,
 }
 
@@ -40,7 +43,7 @@ impl Install {
     pub(super) async fn apply(
         options: OperatorBuilder,
         plane: ControlPlane,
-        manifests: Vec<DynamicObject>,
+        mut manifests: Vec<DynamicObject>,
     ) -> Result<Self> {
         let is_deployment = |object: &&DynamicObject| object.types.as_ref().is_some_and(|it| it.kind == "Deployment");
         let Some(deployment) = manifests.iter().find(is_deployment) else {
@@ -52,9 +55,21 @@ impl Install {
         let account = pod.service_account_name.context("the manifests' Deployment names no ServiceAccount")?;
         let args = pod.containers.into_iter().next().and_then(|container| container.args).unwrap_or_default();
 
+        let (router, trusted) = (webhooks::wire(&plane, &mut manifests).await?, Default::default());
         let objects = plane.apply_objects(&manifests).await?;
-        let install =
-            Self { options, plane, manifests, objects, name, namespace, account, args, folder: Scratch::new()? };
+        let install = Self {
+            options,
+            plane,
+            manifests,
+            objects,
+            name,
+            namespace,
+            account,
+            args,
+            router,
+            trusted,
+            folder: Scratch::new()?,
+        };
         install.renew_token().await?;
         Ok(install)
     }

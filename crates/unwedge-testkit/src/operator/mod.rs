@@ -7,6 +7,8 @@ mod install;
 mod logs;
 mod progress;
 mod rollout;
+mod router;
+mod webhooks;
 
 use std::{
     fs,
@@ -21,6 +23,7 @@ pub use builder::OperatorBuilder;
 pub use endpoints::{Endpoint, Reply};
 use install::Install;
 pub use progress::Progress;
+pub use router::Router;
 use rustix::process::Signal;
 
 use crate::{
@@ -35,6 +38,8 @@ pub struct TestOperator {
     /// The latest run. It is kept after it ends, for its log.
     process: Option<Process>,
     addresses: endpoints::Addresses,
+    /// Its place behind the router, if it has webhooks.
+    backend: Option<Arc<router::Backend>>,
     proxy: Proxy,
     folder: Scratch,
     pub(crate) install: Arc<Install>,
@@ -54,7 +59,7 @@ impl TestOperator {
     fn new(install: Arc<Install>) -> Result<Self> {
         let (proxy, folder) = (Proxy::start(install.plane.address())?, Scratch::new()?);
         folder.write("kubeconfig", install.plane.kubeconfig_through(proxy.address(), &install.token_file())?)?;
-        Ok(Self { process: None, addresses: Default::default(), proxy, folder, install })
+        Ok(Self { process: None, addresses: Default::default(), backend: None, proxy, folder, install })
     }
 
     /// Another replica of the same install, not yet running.
@@ -127,22 +132,26 @@ impl TestOperator {
     /// Starts the process, and waits until it listens. Its log starts afresh.
     pub async fn run(&mut self) -> Result<()> {
         self.spawn()?;
-        let secure = self.install.options.secure_metrics;
-        let listening = async || Ok(endpoints::Addresses::from_log(&self.log_lines(), secure));
+        let (secure, router) = (self.install.options.secure_metrics, self.install.router.as_ref());
+        let listening = async || Ok(endpoints::Addresses::from_log(&self.log_lines(), secure, router.is_some()));
         self.addresses = self.process()?.eventually("to log, at level info, where it listens", listening).await?;
+        let addresses = self.addresses.probes.zip(self.addresses.webhooks);
+        self.backend = router.zip(addresses).map(|(router, (probes, webhooks))| router.add(probes, webhooks));
         Ok(())
     }
 
     /// Starts the process and waits for nothing: for a test that expects it to [exit](Self::wait).
     pub fn spawn(&mut self) -> Result<()> {
         ensure!(!self.is_running(), "the operator is running already; stop it first");
-        let Install { options, args, .. } = &*self.install;
+        let Install { options, args, router, .. } = &*self.install;
         let mut command = options.command();
         command.args(args).args(&options.flags).arg("--kubeconfig").arg(self.kubeconfig());
         command.args(["health-probe", "metrics", "local"].map(|name| format!("--{name}-bind-address=127.0.0.1:0")));
+        // The router has no lag unless it is told to, so there is little to wait for.
+        command.args(router.iter().flat_map(|_| ["--webhook-bind-address=127.0.0.1:0", "--webhook-drain=500ms"]));
         command.arg(if options.text_logs { "--log-format=text" } else { "--log-format=json" });
         command.args(options.secure_metrics.then_some("--metrics-secure=true")).args(&options.run_flags);
-        self.addresses = Default::default();
+        (self.addresses, self.backend) = Default::default();
         self.process = Some(Process::spawn(command, self.folder.join("operator.log"))?);
         Ok(())
     }
@@ -161,6 +170,7 @@ impl TestOperator {
 
     /// Sends a signal, such as `Signal::KILL` or `Signal::STOP`.
     pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.backend.iter().filter(|_| signal == Signal::TERM).for_each(|backend| backend.note_termination());
         self.process()?.signal(signal)
     }
 

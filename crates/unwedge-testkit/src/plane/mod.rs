@@ -1,6 +1,7 @@
 //! A real control plane on loopback.
 
 mod accounts;
+mod admission;
 mod apply;
 mod audit;
 mod crds;

@@ -11,22 +11,33 @@ use crate::host::Scratch;
 /// The user name of the admin client, kubeconfig and kubectl, as the audit log shows it.
 pub const ADMIN: &str = "admin";
 
-/// Writes `ca.crt`, `server.{crt,key}`, `admin.{crt,key}` and `accounts.key`.
+/// The name that the API server calls an aggregated API under.
+pub(super) const FRONT_PROXY: &str = "front-proxy";
+
+/// Writes `ca.crt`, `front-proxy-ca.crt`, `{server,admin,front-proxy}.{crt,key}` and `accounts.key`.
 pub(super) fn write(folder: &Scratch) -> Result<()> {
-    let mut authority = named("unwedge-testkit", &[])?;
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    folder.write("ca.crt", authority.pem())?;
+    let authority = |name, file| -> Result<_> {
+        let mut authority = named(name, &[])?;
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        folder.write(file, authority.pem())?;
+        Ok(authority)
+    };
+    let (main, of_proxy) =
+        (authority("unwedge-testkit", "ca.crt")?, authority("front-proxy-ca", "front-proxy-ca.crt")?);
 
     let mut server = named("kube-apiserver", &["127.0.0.1", "localhost"])?;
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    let mut admin = named(ADMIN, &[])?;
+    let (mut admin, mut proxy) = (named(ADMIN, &[])?, named(FRONT_PROXY, &[])?);
     admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
     admin.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-    for (name, params) in [("server", server), ("admin", admin)] {
+    proxy.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    for (name, params, authority) in
+        [("server", server, &main), ("admin", admin, &main), (FRONT_PROXY, proxy, &of_proxy)]
+    {
         let key = KeyPair::generate()?;
-        folder.write(&format!("{name}.crt"), params.signed_by(&key, &authority)?.pem())?;
+        folder.write(&format!("{name}.crt"), params.signed_by(&key, authority)?.pem())?;
         folder.write(&format!("{name}.key"), key.serialize_pem())?;
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::Api;
 
-use super::{ControlPlane, audit, flag};
+use super::{ControlPlane, audit, flag, pki::FRONT_PROXY};
 use crate::host::{self, Process};
 
 const CONTROLLERS: &str =
@@ -97,13 +97,20 @@ impl ControlPlane {
             "--disable-admission-plugins=ServiceAccount",
             "--allow-privileged=true",
             "--audit-log-maxsize=100000",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
         ]);
+        command.arg(format!("--requestheader-allowed-names={FRONT_PROXY}"));
         command.arg(format!("--secure-port={}", self.address().port()));
         command.arg(format!("--etcd-servers=http://{}", self.0.etcd_port.address));
         command.arg(flag("audit-policy-file", folder.write("audit-policy.yaml", audit::POLICY)?));
         let files = [
             ("audit-log-path", audit::LOG),
             ("client-ca-file", "ca.crt"),
+            ("requestheader-client-ca-file", "front-proxy-ca.crt"),
+            ("proxy-client-cert-file", "front-proxy.crt"),
+            ("proxy-client-key-file", "front-proxy.key"),
             ("tls-cert-file", "server.crt"),
             ("tls-private-key-file", "server.key"),
             ("service-account-key-file", "accounts.key"),

@@ -50,15 +50,7 @@ impl Listeners {
         ];
         let mut listeners = Vec::new();
         for (name, flag, address, access) in wanted {
-            let (bound, shown) = match address {
-                Address::Nowhere => continue,
-                Address::At(address) => (TcpListener::bind(address), address.to_string()),
-                Address::AllInterfaces(port) => (bind_all(port), format!(":{port}")),
-            };
-            let explain = |error| {
-                Error::internal(error).within(format!("cannot listen on {shown}")).fix(format!("choose another {flag}"))
-            };
-            listeners.push((name, access, bound.map_err(explain)?));
+            listeners.extend(listen(address, flag)?.map(|listener| (name, access, listener)));
         }
         Ok(Self(listeners))
     }
@@ -70,7 +62,6 @@ impl Listeners {
         let mut tasks = Vec::new();
         for (endpoint, access, listener) in self.0 {
             tracing::info!(endpoint, address = %listener.local_addr()?, "listening");
-            listener.set_nonblocking(true)?;
             let (listener, routes) = (Arc::new(tokio::net::TcpListener::from_std(listener)?), routes.clone());
             let tls = (access == Access::Reviewed).then(server::self_signed).transpose()?;
             let flag = vitals.env.health.flag(SubjectKind::Task, None, format!("{endpoint}-server").into());
@@ -78,6 +69,20 @@ impl Listeners {
         }
         Ok(tasks)
     }
+}
+
+/// None for nowhere. `flag` is what chose the address.
+pub(super) fn listen(address: Address, flag: &str) -> Result<Option<TcpListener>> {
+    let (bound, shown) = match address {
+        Address::Nowhere => return Ok(None),
+        Address::At(address) => (TcpListener::bind(address), address.to_string()),
+        Address::AllInterfaces(port) => (bind_all(port), format!(":{port}")),
+    };
+    let listener = bound.map_err(|error| {
+        Error::internal(error).within(format!("cannot listen on {shown}")).fix(format!("choose another {flag}"))
+    })?;
+    listener.set_nonblocking(true)?;
+    Ok(Some(listener))
 }
 
 /// IPv6's wildcard takes IPv4 too, but a host may have no IPv6.

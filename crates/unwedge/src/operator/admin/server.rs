@@ -2,11 +2,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures::{
-    StreamExt,
-    future::{AbortHandle, abortable},
-    stream::FuturesUnordered,
-};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivatePkcs8KeyDer};
@@ -15,9 +10,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
 use super::routes::{Access, Routes};
-use crate::error::Result;
+use crate::{error::Result, listener};
 
-/// A connection is dropped once this many newer ones have come, so that idle ones cannot lock out a probe.
+/// Past this many the oldest is dropped, so that idle ones cannot lock out a probe.
 const MAX_CONNECTIONS: usize = 256;
 /// One connection is one request.
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(15);
@@ -29,27 +24,11 @@ pub(super) async fn serve(
     routes: Arc<Routes>,
     access: Access,
 ) -> Result<()> {
-    let mut connections = FuturesUnordered::new();
-    let mut recent = std::collections::VecDeque::<AbortHandle>::new();
-    loop {
-        let (stream, _) = tokio::select! {
-            biased;
-            Some(_) = connections.next() => continue,
-            accepted = listener.accept() => accepted?,
-        };
-        let (connection, handle) =
-            abortable(tokio::time::timeout(CONNECTION_DEADLINE, answer(stream, tls.as_ref(), &routes, access)));
-        connections.push(connection);
-        recent.push_back(handle);
-        if recent.len() > MAX_CONNECTIONS {
-            recent.pop_front().iter().for_each(AbortHandle::abort);
-        }
-    }
+    let answer = |stream, _| tokio::time::timeout(CONNECTION_DEADLINE, answer(stream, tls.as_ref(), &routes, access));
+    listener::accept(&listener, MAX_CONNECTIONS, answer).await
 }
 
-/// What a client does wrong is the client's problem, so the error is dropped.
 async fn answer(stream: TcpStream, tls: Option<&TlsAcceptor>, routes: &Routes, access: Access) -> Option<()> {
-    stream.set_nodelay(true).ok()?;
     let stream = match tls {
         Some(tls) => Either::Left(tls.accept(stream).await.ok()?),
         None => Either::Right(stream),

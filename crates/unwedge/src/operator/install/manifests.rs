@@ -10,10 +10,13 @@ use crate::{
     operator::{
         Assembled,
         admin::{METRICS_PORT, PROBE_PORT},
+        webhooks::WEBHOOK_PORT,
     },
 };
 
 const NAME_LABEL: &str = "app.kubernetes.io/name";
+/// The passes' grace, the release of the Leases and the longest drain, with time to spare.
+const GRACE_WITH_WEBHOOKS_SECONDS: u32 = 60;
 
 pub(in crate::operator) fn manifests(
     operator: &Assembled,
@@ -29,11 +32,19 @@ pub(in crate::operator) fn manifests(
     }
     objects.push(object(install, "v1", "ServiceAccount", Some(&install.namespace), &install.name, json!({})));
     objects.extend(roles::objects(operator));
-    for mut shipped in operator.blueprints.iter().flat_map(|blueprint| blueprint.objects.clone()) {
-        shipped["metadata"]["labels"][NAME_LABEL] = json!(install.name);
-        objects.push(shipped);
+    let shipped = operator.blueprints.iter().flat_map(|blueprint| &blueprint.objects);
+    let (mut shipped, mut deployment) = (Vec::from_iter(shipped.cloned()), deployment(install, image, replicas));
+    if let Some(webhooks) = operator.webhooks.objects() {
+        let service = shipped.len();
+        shipped.extend_from_slice(webhooks);
+        shipped[service]["spec"]["selector"] = labels(install);
+        serve_webhooks(&mut deployment["spec"]["template"]["spec"]);
     }
-    objects.push(deployment(install, image, replicas));
+    shipped.iter_mut().for_each(|object| object["metadata"]["labels"][NAME_LABEL] = json!(install.name));
+    // These come last: once they exist, whatever they cover is refused until the operator runs.
+    let is_configuration = |object: &Value| object["webhooks"].is_array();
+    let (configurations, others): (Vec<_>, Vec<_>) = shipped.into_iter().partition(is_configuration);
+    objects.extend(others.into_iter().chain([deployment]).chain(configurations));
     objects.iter_mut().for_each(Value::sort_all_objects);
     Ok(serde_saphyr::to_string_multiple(&objects)?)
 }
@@ -103,4 +114,17 @@ fn deployment(install: &Install, image: &str, replicas: u16) -> Value {
         "template": {"metadata": {"labels": labels(install)}, "spec": pod},
     });
     object(install, "apps/v1", "Deployment", Some(namespace), name, json!({"spec": spec}))
+}
+
+fn serve_webhooks(pod: &mut Value) {
+    pod["terminationGracePeriodSeconds"] = json!(GRACE_WITH_WEBHOOKS_SECONDS);
+    let container = &mut pod["containers"][0];
+    push(&mut container["ports"], json!({"name": "webhooks", "containerPort": WEBHOOK_PORT}));
+    push(&mut container["args"], json!(format!("--webhook-bind-address=:{WEBHOOK_PORT}")));
+    // Requests may be waiting for the first replica.
+    container["readinessProbe"]["periodSeconds"] = json!(2);
+}
+
+fn push(list: &mut Value, item: Value) {
+    list.as_array_mut().into_iter().for_each(|list| list.push(item.clone()));
 }

@@ -1,0 +1,138 @@
+//! Makes a server, a certificate, controllers and manifests of what was declared.
+
+use std::sync::Arc;
+
+use rustls::server::danger::ClientCertVerifier;
+use serde_json::{Value, json};
+
+use super::{Declared, Parts, running::Running};
+use crate::{
+    certs::{Certificate, Target},
+    controller::{Blueprint, Draft, Env, Setup, Sources, is_dns_label},
+    error::{Error, Result},
+    webhook::{
+        ApiHandler, Conversion, Hook, Names, Stage,
+        admission::{Admission, Handler},
+        aggregated::{self, Aggregated},
+        gate::Gate,
+        registration::{Registration, SERVICE_PORT},
+        server::{Endpoint, Metrics, Purpose, Route, Server},
+    },
+};
+
+type Build<T> = Box<dyn FnOnce(&mut Setup) -> T>;
+/// It runs after the controllers are set up, so that it can name them.
+type SetUp = Box<dyn FnOnce(&mut Vec<Blueprint>) -> Result<Box<dyn Endpoint>>>;
+
+pub(super) struct Assembly {
+    pub env: Arc<Env>,
+    names: Names,
+    pub clients: Option<Arc<dyn ClientCertVerifier>>,
+    hooks: Vec<(Stage, Hook)>,
+    routes: Vec<(String, Purpose, SetUp)>,
+    /// What is to hold the CA.
+    callers: Vec<Target>,
+    crds: Vec<super::Crd>,
+    objects: Vec<Value>,
+}
+
+impl Assembly {
+    pub fn run(declared: Declared, parts: &mut Parts<'_>) -> Result<Running> {
+        let (env, install) = (parts.env.clone(), &parts.env.install);
+        let mut names = Names::of(install);
+        declared.rename.into_iter().for_each(|rename| rename(&install.name, &mut names));
+        names.validate()?;
+        let (clients, hooks, routes, callers, crds, objects) = Default::default();
+        let mut all = Self { env, names, clients, hooks, routes, callers, crds, objects };
+        declared.webhooks.into_iter().try_for_each(|declare| declare(&mut all))?;
+        all.register(Stage::Mutating, Target::MutatingWebhooks, &mut parts.drafts)?;
+        all.register(Stage::Validating, Target::ValidatingWebhooks, &mut parts.drafts)?;
+
+        let mut certificate = all.callers.into_iter().fold(Certificate::new("webhook"), Certificate::publish_to);
+        if let Some(adjust) = declared.adjust_certificate {
+            certificate = adjust(&install.name, certificate);
+        }
+        let certificate = parts.files.apply_to(certificate.service(&all.names.service));
+        let certificate = certificate.declare(&mut parts.drafts);
+
+        parts.set_up_controllers()?;
+        let (metrics, mut routes) = (Metrics::new(parts.metrics), Vec::new());
+        for (path, purpose, set_up) in all.routes {
+            routes.push(Route::new(path, purpose, set_up(&mut parts.blueprints)?, &all.env.health, &metrics));
+        }
+        parts.crds.retain(|crd| !all.crds.iter().any(|converted| converted.metadata.name == crd.metadata.name));
+        parts.crds.append(&mut all.crds);
+        let ports = json!([{"name": "webhooks", "port": SERVICE_PORT, "targetPort": "webhooks"}]);
+        let metadata = json!({"name": all.names.service, "namespace": all.env.install.namespace});
+        all.objects
+            .insert(0, json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": ports}}));
+        Ok(Running::new(all.env, Server::new(routes)?, certificate, all.clients, all.objects))
+    }
+
+    pub fn admission(&mut self, stage: Stage, hook: Hook, build: Build<Handler>) -> Result<()> {
+        hook.validate(stage)?;
+        self.hooks.push((stage, hook.clone()));
+        let (env, path) = (self.env.clone(), hook.path_at(stage));
+        let set_up: SetUp = Box::new(move |blueprints| {
+            let name = format!("{}-{}", stage.verb(), hook.name);
+            let (handler, sources, blueprint) = Sources::set_up(&env, &name, &hook.after, build)?;
+            blueprints.push(blueprint);
+            Ok(Box::new(Admission { gate: Gate::new(sources, hook.tolerance), hook, handler }))
+        });
+        self.routes.push((path, Purpose::Admission, set_up));
+        Ok(())
+    }
+
+    pub fn conversion(&mut self, conversion: Conversion) -> Result<()> {
+        let (mut crd, path) = (conversion.crd()?, format!("/convert/{}", conversion.name()));
+        let mut client_config = self.names.client_config(&self.env.install);
+        client_config["service"]["path"] = json!(path);
+        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client_config});
+        crd.spec.conversion = serde_json::from_value(json!({"strategy": "Webhook", "webhook": webhook}))?;
+        self.crds.push(crd);
+        self.callers.push(Target::Conversion(conversion.name().into()));
+        self.routes.push((path, Purpose::Conversion, Box::new(|_| Ok(Box::new(conversion)))));
+        Ok(())
+    }
+
+    pub fn api_service<H: ApiHandler>(
+        &mut self,
+        group: &str,
+        version: &str,
+        build: impl FnOnce(&mut Setup) -> H + 'static,
+    ) -> Result<()> {
+        let (env, name) = (self.env.clone(), format!("{version}.{group}"));
+        if !is_dns_label(version) || !group.split('.').all(is_dns_label) {
+            let error = Error::internal(format!("{name:?} cannot name an APIService"));
+            return Err(error.fix("give a group such as metrics.example.com, and a version such as v1"));
+        }
+        let mut spec = self.names.client_config(&env.install);
+        (spec["group"], spec["version"]) = (json!(group), json!(version));
+        (spec["groupPriorityMinimum"], spec["versionPriority"]) = (json!(1000), json!(15));
+        self.objects.push(json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": name}, "spec": spec}));
+        self.callers.push(Target::ApiService(name.clone()));
+        let set_up: SetUp = Box::new(move |blueprints| {
+            let ((trust, handler), sources, blueprint) =
+                Sources::set_up(&env, &name, &[], |c| (aggregated::trust(c), build(c)))?;
+            blueprints.push(blueprint);
+            Ok(Box::new(Aggregated { handler, trust, gate: Gate::new(sources, None) }))
+        });
+        self.routes.push((format!("/apis/{group}/{version}"), Purpose::Api, set_up));
+        Ok(())
+    }
+
+    fn register(&mut self, stage: Stage, caller: fn(String) -> Target, drafts: &mut Vec<Draft>) -> Result<()> {
+        let hooks: Vec<_> = self.hooks.iter().filter(|(at, _)| *at == stage).map(|(_, hook)| hook.clone()).collect();
+        let (names, install) = (self.names.clone(), self.env.install.clone());
+        let mut seen = foldhash::HashSet::default();
+        if let Some(twice) = hooks.iter().find(|hook| !seen.insert(hook.full_name(&install))) {
+            return Err(Error::internal(format!("two webhooks are named {}", twice.name)).fix("give each its own name"));
+        }
+        if !hooks.is_empty() {
+            self.callers.push(caller(names.configuration(stage).into()));
+            let name = Registration::controller_name(stage);
+            drafts.push(Draft::new(&name, move |c| Registration::set_up(c, stage, hooks, &names, &install)));
+        }
+        Ok(())
+    }
+}

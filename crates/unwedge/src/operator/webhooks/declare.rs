@@ -1,0 +1,72 @@
+//! The calls that declare webhooks.
+
+use std::sync::Arc;
+
+use super::{Declared, assembly::Assembly};
+use crate::{
+    Operator,
+    certs::Certificate,
+    controller::Setup,
+    webhook::{ApiHandler, Conversion, Hook, Mutator, Names, Stage, Validator, admission::Handler, aggregated},
+};
+
+impl Operator {
+    /// Adds a validating webhook. `build` asks for its handles, as a controller's does. The [module](crate::webhook)
+    /// has an example.
+    pub fn validator<V: Validator>(&mut self, hook: Hook, build: impl FnOnce(&mut Setup) -> V + 'static) {
+        self.webhooks
+            .add(move |all| all.admission(Stage::Validating, hook, Box::new(|c| Handler::validating(build(c)))));
+    }
+
+    /// Adds a mutating webhook. See [`Mutator`] for an example.
+    pub fn mutator<M: Mutator>(&mut self, hook: Hook, build: impl FnOnce(&mut Setup) -> M + 'static) {
+        self.webhooks.add(move |all| all.admission(Stage::Mutating, hook, Box::new(|c| Handler::mutating(build(c)))));
+    }
+
+    /// Converts between the versions of a custom type, and puts its definition, with all of them, into the manifests.
+    /// See [`Conversion`] for an example.
+    pub fn conversion(&mut self, conversion: impl Into<Conversion>) {
+        let conversion = conversion.into();
+        self.webhooks.add(move |all| all.conversion(conversion));
+    }
+
+    /// Serves a version of an API group, and puts its APIService into the manifests. See [`ApiHandler`] for an example.
+    pub fn api_service<H: ApiHandler>(
+        &mut self,
+        group: &str,
+        version: &str,
+        build: impl FnOnce(&mut Setup) -> H + 'static,
+    ) {
+        let (group, version) = (group.to_owned(), version.to_owned());
+        self.webhooks.add(move |all| {
+            all.clients = Some(aggregated::any_client());
+            all.api_service(&group, &version, build)
+        });
+    }
+
+    /// Renames the webhooks' Service and configurations. `rename` gets the name that the operator is installed under.
+    ///
+    /// ```
+    /// unwedge::Operator::new("shop").webhook_names(|operator, names| names.service = format!("{operator}-hooks"));
+    /// ```
+    pub fn webhook_names(&mut self, rename: impl FnOnce(&str, &mut Names) + 'static) {
+        self.webhooks.rename = Some(Box::new(rename));
+    }
+
+    /// Adjusts the webhooks' certificate. `adjust` gets the name that the operator is installed under.
+    ///
+    /// ```
+    /// unwedge::Operator::new("shop").webhook_certificate(|operator, it| it.secret(&format!("{operator}-cert")));
+    /// ```
+    pub fn webhook_certificate(&mut self, adjust: impl FnOnce(&str, Certificate) -> Certificate + 'static) {
+        self.webhooks.adjust_certificate = Some(Box::new(adjust));
+    }
+}
+
+impl Declared {
+    pub(super) fn add(&mut self, webhook: impl FnOnce(&mut Assembly) -> crate::Result<()> + 'static) {
+        self.webhooks.push(Box::new(webhook));
+        // Named here alone, so that an operator with no webhooks links none of their code.
+        self.assemble = Some(|declared, parts| Ok(Arc::new(Assembly::run(declared, parts)?)));
+    }
+}
