@@ -1,3 +1,0 @@
-//! Operators for the tests of webhooks.
-
-pub fn add(_: &mut unwedge::Operator, _variant: &str) {}
