@@ -10,6 +10,7 @@ pub(crate) mod schema;
 mod shape;
 
 pub use example::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, example_checksum, example_faults};
+pub(crate) use fault::FaultKind;
 pub(crate) use keeper::Keeper;
 pub(crate) use levels::LogLevels;
 pub use live::Live;

@@ -36,6 +36,7 @@ mod patch;
 pub(crate) mod registration;
 mod request;
 pub(crate) mod server;
+pub(crate) mod settings;
 mod target;
 mod verdict;
 

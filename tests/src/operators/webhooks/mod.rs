@@ -14,6 +14,12 @@ use unwedge::{
 
 use crate::widget::Widget;
 
+#[derive(Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+struct Settings {
+    /// How often to try.
+    retries: u32,
+}
+
 pub fn add(op: &mut Operator, variant: &str) {
     let hook = |name| Hook::new(name, [Target::of::<Widget>()]);
     match variant {
@@ -21,6 +27,10 @@ pub fn add(op: &mut Operator, variant: &str) {
         "stateful" => stateful::add(op),
         "conversion" => conversion::add(op),
         "aggregated" => aggregated::add(op),
+        "settings" => {
+            let settings = op.settings::<Settings>();
+            op.validate_settings(&settings);
+        }
         "rotating" => {
             op.mutator(hook("defaults"), |_| admission::Defaults);
             op.webhook_certificate(|_, certificate| certificate.lifetime(Duration::from_secs(30)));

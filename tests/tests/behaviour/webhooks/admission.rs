@@ -18,7 +18,7 @@ async fn objects_are_defaulted_and_validated_and_a_bad_call_costs_only_itself() 
 
 async fn defaults_touch_nothing_else(rig: &Rig) -> Result<()> {
     rig.put("a", json!({"act": "stay"})).await?;
-    assert_eq!(rig.live("a").await?.data["spec"], json!({"act": "stay", "text": "plain"}));
+    assert_eq!(rig.live("a").await?.data["spec"], json!({"act": "stay", "size": 0, "text": "plain"}));
 
     // The operator's own namespace is spared, so it also shows what the server makes of a Pod by itself.
     let containers =
@@ -71,7 +71,9 @@ async fn failures_are_reported(rig: &Rig) -> Result<()> {
     {
         let failed = refusal(act(script).await)?;
         assert!(failed.message.contains("failed calling webhook") && failed.message.contains(says), "{failed:?}");
-        let cause = rig.cause(|cause| cause.subject == SubjectKind::Webhook && cause.message.contains(says)).await?;
+        let cause = rig
+            .cause(|cause| cause.subject == SubjectKind::Webhook && cause.examples[0].message.contains(says))
+            .await?;
         assert_eq!(cause.origin, Some(origin_of("webhooks/admission.rs", line)));
     }
     assert_eq!(rig.metric("controller_runtime_webhook_panics_total", &[]).await?, Some(1.0));

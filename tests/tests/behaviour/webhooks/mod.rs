@@ -7,6 +7,7 @@ mod manifests;
 mod registration;
 mod restarts;
 mod server;
+mod settings;
 mod stateful;
 
 use anyhow::{Result, bail};

@@ -55,10 +55,14 @@ async fn rules_follow_the_operator_and_the_admin_keeps_the_off_switch() -> Resul
     until("the rules to go", async || Ok(account(&rig).await.is_ok())).await?;
 
     edit(&rig, json!([{"op": "remove", "path": "/webhooks/0"}])).await?;
-    rig.cause(|cause| cause.reason == "WebhooksOff" && cause.message.contains("script.widgets.unwedge.dev")).await?;
+    rig.cause(|cause| {
+        cause.reason == "WebhooksOff" && cause.examples[0].message.contains("script.widgets.unwedge.dev")
+    })
+    .await?;
     rig.plane().kubectl(["delete", CONFIGURATION]).await?;
-    let off = rig.cause(|cause| cause.reason == "WebhooksOff" && cause.message.contains("there is no")).await?;
-    assert!(off.fix.is_some_and(|fix| fix.contains("manifests")));
+    let off =
+        rig.cause(|cause| cause.reason == "WebhooksOff" && cause.examples[0].message.contains("there is no")).await?;
+    assert!(off.examples[0].fix.as_ref().is_some_and(|fix| fix.contains("manifests")));
     leave_alone(1).await;
     assert!(configuration(&rig).await.is_err() && rig.is_ready().await?);
 

@@ -7,7 +7,13 @@ use crate::{
     Operator,
     certs::Certificate,
     controller::Setup,
-    webhook::{ApiHandler, Conversion, Hook, Mutator, Names, Stage, Validator, admission::Handler, aggregated},
+    settings::{Live, SettingsType},
+    webhook::{
+        ApiHandler, Conversion, Hook, Mutator, Names, Stage, Validator,
+        admission::Handler,
+        aggregated,
+        settings::{self, SettingsCheck},
+    },
 };
 
 impl Operator {
@@ -21,6 +27,22 @@ impl Operator {
     /// Adds a mutating webhook. See [`Mutator`] for an example.
     pub fn mutator<M: Mutator>(&mut self, hook: Hook, build: impl FnOnce(&mut Setup) -> M + 'static) {
         self.webhooks.add(move |all| all.admission(Stage::Mutating, hook, Box::new(|c| Handler::mutating(build(c)))));
+    }
+
+    /// Denies an edit of the [settings](Self::settings) that brings a bad value or changes `_example`, and says the fix.
+    /// It is asked about that ConfigMap alone, and while the operator is down every edit passes.
+    ///
+    /// ```
+    /// let mut op = unwedge::Operator::new("backups");
+    /// let settings = op.settings::<()>();
+    /// op.validate_settings(&settings);
+    /// ```
+    pub fn validate_settings<T: SettingsType>(&mut self, settings: &Live<T>) {
+        let settings = settings.clone();
+        self.webhooks.add(move |all| {
+            let check = SettingsCheck { settings, install: all.env.install.clone() };
+            all.admission(Stage::Validating, settings::hook(&check.install), Box::new(|_| Handler::validating(check)))
+        });
     }
 
     /// Converts between the versions of a custom type, and puts its definition, with all of them, into the manifests.
