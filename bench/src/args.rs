@@ -42,7 +42,10 @@ pub struct Args {
     /// In place of the table: the recovery drills, or those whose names start with one of these
     #[arg(long, value_name = "NAMES", value_delimiter = ',', num_args = 0..=1)]
     pub(crate) drills: Option<Vec<String>>,
-    /// The table, the growth check and the drills
+    /// In place of the table: unwedge on 1, 2 and 4 replicas, and how long a handover takes
+    #[arg(long)]
+    pub(crate) replicas: bool,
+    /// The table and all that can take its place
     #[arg(long)]
     pub(crate) all: bool,
     /// How long a drill's fault lasts
@@ -52,7 +55,7 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 150, value_parser = value_parser!(u16).range(1..))]
     pub(crate) patience_seconds: u16,
     /// Load the planes that the rows need, print the commands that run contenders on them, and wait for signals
-    #[arg(long, conflicts_with_all = ["check", "growth", "drills", "all"])]
+    #[arg(long, conflicts_with_all = ["check", "growth", "replicas", "drills", "all"])]
     pub(crate) keep: bool,
     /// Use the contenders' programs as they are, beside this one, and do not build them
     #[arg(long)]

@@ -30,6 +30,13 @@ pub struct Launch {
     pub setup: Setup,
     pub settings: Settings,
     pub kubeconfig: PathBuf,
+    /// For unwedge's `--buckets`.
+    pub buckets: u16,
+}
+
+/// Each of unwedge's workloads is an install of its own, so that they do not stand by for each other.
+pub fn install_name(workload: Workload) -> String {
+    format!("bench-{workload}")
 }
 
 impl Launch {
@@ -47,7 +54,9 @@ impl Launch {
         let places =
             ["--namespace=default", "--health-probe-bind-address=127.0.0.1:0", "--metrics-bind-address=127.0.0.1:0"];
         let watched = self.settings.namespace.iter().map(|namespace| format!("--watch-namespaces={namespace}"));
-        places.map(String::from).into_iter().chain(watched).collect()
+        let install =
+            [format!("--name={}", install_name(self.settings.workload)), format!("--buckets={}", self.buckets)];
+        places.map(String::from).into_iter().chain(install).chain(watched).collect()
     }
 
     /// The same start, for a shell.
@@ -88,6 +97,8 @@ pub struct Heard {
     pub has_synced: bool,
     /// The first pass that met each mark.
     pub marks: BTreeMap<u64, Sighting>,
+    /// How many passes met each mark, and when the last did.
+    pub rounds: BTreeMap<u64, Sighting>,
     pub lists: Vec<(ListBy, f64)>,
 }
 
@@ -104,6 +115,8 @@ impl Heard {
             Report::Synced => self.has_synced = true,
             Report::Seen { mark, passes, unix_nanos } => {
                 self.marks.entry(mark.parse()?).or_insert(Sighting { passes, unix_nanos });
+                let round = self.rounds.entry(mark.parse()?).or_insert(Sighting { passes: 0, unix_nanos });
+                *round = Sighting { passes: round.passes + 1, unix_nanos };
             }
             Report::Listed { by, micros } => self.lists.push((by, micros)),
         }

@@ -7,6 +7,7 @@ mod growth;
 mod load;
 mod machine;
 mod programs;
+mod replicas;
 mod report;
 mod setup;
 mod spread;
@@ -28,11 +29,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut has_miss = false;
     if args.keep {
         table::keep(&args).await?;
-    } else if args.all || !(args.growth || args.drills.is_some()) {
+    } else if args.all || !(args.growth || args.replicas || args.drills.is_some()) {
         has_miss |= table::run(&args).await?.publish(&args)?;
     }
     if args.all || args.growth {
         has_miss |= growth::run(&args).await?.publish(&args)?;
+    }
+    if args.all || args.replicas {
+        has_miss |= replicas::run(&args).await?.publish(&args)?;
     }
     if args.all || args.drills.is_some() {
         has_miss |= drills::run(&args).await?.publish(&args)?;

@@ -61,7 +61,7 @@ impl Setup {
         match workload {
             Workload::Pods | Workload::Secrets | Workload::Widgets => true,
             Workload::SlimPods => matches!(self, Self::Unwedge | Self::KubeCpu | Self::KubeMemory),
-            Workload::OwnedPods => self == Self::Unwedge,
+            Workload::OwnedPods | Workload::Rounds => self == Self::Unwedge,
             Workload::PodLists => matches!(self, Self::Unwedge | Self::KubeCpu | Self::GoCpu),
             Workload::Children => self != Self::Floor && !self.is_for_memory(),
         }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, Request, header};
 use jiff::Timestamp;
-use kube::{Api, CustomResourceExt, Resource};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, CustomResourceExt, Resource, api::ListParams};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{MissedTickBehavior, interval};
@@ -14,7 +15,7 @@ use unwedge_bench_common::{MARK_LABEL, Settings, Widget, Workload};
 use unwedge_testkit::{ADMIN, ControlPlane};
 
 use crate::{
-    contender::Launch,
+    contender::{Launch, install_name},
     load::{Draft, FIRST_REVISION, Load},
     setup::Setup,
 };
@@ -61,6 +62,7 @@ impl Stage {
             {"apiGroups": [""], "resources": ["pods", "secrets"], "verbs": reads},
             {"apiGroups": [""], "resources": ["configmaps"], "verbs": writes},
             {"apiGroups": [Widget::group(&())], "resources": ["widgets", "widgets/status"], "verbs": writes},
+            {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch", "create", "patch", "delete"]},
         ]);
         let role = json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
         let binding = json!({
@@ -169,7 +171,19 @@ impl Stage {
     /// A contender with a ServiceAccount of its own. One that writes is kept to its own namespace.
     pub async fn launch(&self, setup: Setup, workload: Workload) -> Result<Launch> {
         let kubeconfig = self.plane.kubeconfig_for(HOME, &account(setup, workload)).await?;
-        Ok(Launch { setup, settings: self.settings(setup, workload), kubeconfig })
+        if setup == Setup::Unwedge {
+            // The last one was killed, and the next would wait out its Leases.
+            self.leases().delete_collection(&Default::default(), &Self::leases_of(workload)).await?;
+        }
+        Ok(Launch { setup, settings: self.settings(setup, workload), kubeconfig, buckets: 1 })
+    }
+
+    pub fn leases(&self) -> Api<Lease> {
+        Api::namespaced(self.plane.client(), HOME)
+    }
+
+    pub fn leases_of(workload: Workload) -> ListParams {
+        ListParams::default().labels(&format!("{}={}", unwedge::status::leases::LABEL, install_name(workload)))
     }
 
     pub fn settings(&self, setup: Setup, workload: Workload) -> Settings {

@@ -73,7 +73,7 @@ impl<'a> Rig<'a> {
         for (&setup, proxy) in &self.proxies {
             let (settings, kubeconfig) =
                 (self.stage.settings(setup, Workload::Children), self.kubeconfig(proxy.address())?);
-            self.running.push(Launch { setup, settings, kubeconfig }.start()?);
+            self.running.push(Launch { setup, settings, kubeconfig, buckets: 1 }.start()?);
         }
         Ok(())
     }

@@ -141,7 +141,7 @@ async fn black_hole(rig: &Rig<'_>) -> Result<Instant> {
 }
 
 async fn black_hole_mid_write(rig: &Rig<'_>) -> Result<Instant> {
-    rig.proxies().for_each(|proxy| proxy.freeze_after(Direction::ToServer, PART_OF_A_WRITE_BYTES));
+    rig.proxies().for_each(|proxy| proxy.freeze_each_after(Direction::ToServer, PART_OF_A_WRITE_BYTES));
     let since = edit_at_once(rig).await?;
     until("a connection of each to freeze", async || Ok(rig.proxies().all(|proxy| proxy.frozen() > 0))).await?;
     Ok(since)

@@ -46,7 +46,7 @@ impl Load {
     pub fn of(workload: Workload) -> Self {
         match workload {
             Workload::Pods | Workload::SlimPods | Workload::OwnedPods | Workload::PodLists => Self::Pods,
-            Workload::Widgets => Self::Widgets,
+            Workload::Widgets | Workload::Rounds => Self::Widgets,
             Workload::Children => Self::Parents,
             Workload::Secrets => Self::Secrets,
         }

@@ -21,6 +21,8 @@ pub enum Workload {
     Widgets,
     /// Gives each Widget a ConfigMap, and then notes the revision in its status.
     Children,
+    /// Gives every Widget a pass that waits, each time the ConfigMap `round` changes.
+    Rounds,
 }
 
 impl std::fmt::Display for Workload {

@@ -21,6 +21,11 @@ fn main() -> ExitCode {
         Workload::Widgets => add_reader::<Widget>(&mut op, tally, &settings),
         Workload::OwnedPods => op.controller("owner", |c| Owner::new(c, tally)),
         Workload::PodLists => op.controller("lister", |c| Lister::new(c, tally)),
+        Workload::Rounds => op.controller("waiter", move |c| Waiter {
+            tally,
+            pause: settings.pause().unwrap_or_default(),
+            round: c.reads(Watch::all().named("round")),
+        }),
         Workload::Children => {
             op.controller("parent", |c| Parent { tally, children: c.owns(Watch::all()), status: c.status() })
         }
@@ -122,6 +127,26 @@ impl Reconciler for Parent {
         self.tally.read(widget);
         self.children.apply(cx, widget.child()).await?;
         self.status.set(cx, widget.settled_status());
+        Ok(Outcome::Done)
+    }
+}
+
+struct Waiter {
+    tally: Tally,
+    pause: Duration,
+    round: Reader<ConfigMap>,
+}
+
+impl Reconciler for Waiter {
+    type Object = Widget;
+
+    async fn reconcile(&self, _: &Widget, cx: &Context) -> Result<Outcome> {
+        self.tally.count(None);
+        let round = self.round.get(cx, Key::namespaced("default", "round"))?;
+        if let Some(mark) = round.as_ref().and_then(|round| round.metadata.labels.as_ref()?.get(MARK_LABEL)) {
+            tokio::time::sleep(self.pause).await;
+            self.tally.count(Some(mark));
+        }
         Ok(Outcome::Done)
     }
 }
