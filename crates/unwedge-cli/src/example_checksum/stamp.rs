@@ -57,7 +57,8 @@ pub fn stamped<'a>(text: &str, found: impl Iterator<Item = &'a Example>) -> Resu
 
 fn example(text: &str, outline: &Outline, object: &Node) -> Result<Option<Example>> {
     let at = |path: &[&str]| path.iter().try_fold(object, |node, key| outline.get(node, key));
-    let is_config_map = at(&["kind"]).is_none_or(|kind| kind.text() == Some("ConfigMap"));
+    // Only these two kinds have `data`. So a misspelled `ConfigMap` does not slip through the check.
+    let is_config_map = at(&["kind"]).and_then(Node::text) != Some("Secret");
     let Some(example) = at(&["data", EXAMPLE_KEY]).filter(|_| is_config_map) else { return Ok(None) };
     let Some(block) = example.text() else { bail!("its {EXAMPLE_KEY} is not text; write `{EXAMPLE_KEY}: |`") };
     let checksum = example_checksum(if example.is_null() { "" } else { block });

@@ -98,6 +98,15 @@ fn checksums_are_knatives() {
     }
 }
 
+/// kubectl would read these as numbers, and the server refuse the annotation.
+#[test]
+fn the_manifests_quote_a_checksum_that_looks_like_a_number() {
+    for checksum in ["12345678", "00000000", "01234567", "08123456", "123456e7", "0e123456", "1234e123", "0b101010"] {
+        let yaml = serde_saphyr::to_string_multiple(&[json!({"sum": checksum})]).unwrap();
+        assert!(yaml.contains(['"', '\'']), "{yaml}");
+    }
+}
+
 #[test]
 fn values_are_read_as_people_type_them() {
     let seconds = |seconds| json!(Duration::from_secs_f64(seconds));
