@@ -141,3 +141,24 @@ tests:
             exp_annotations:
               summary: "a of pods has restarted 3 times in half an hour"
               description: "No fault of the cluster ends an operator. Look for an OOM kill or a failed liveness probe."
+
+  - name: a certificate in the last quarter of its life fires, and a renewed one does not
+    interval: 1m
+    input_series:
+      - series: 'unwedge_certificate_start_time_seconds{job="pods", instance="a", certificate="webhook"}'
+        values: 0x100
+      - series: 'unwedge_certificate_expiry_time_seconds{job="pods", instance="a", certificate="webhook"}'
+        values: 6000x100
+      - series: 'unwedge_certificate_start_time_seconds{job="pods", instance="b", certificate="webhook"}'
+        values: 0x50 3000x49
+      - series: 'unwedge_certificate_expiry_time_seconds{job="pods", instance="b", certificate="webhook"}'
+        values: 6000x50 9000x49
+    alert_rule_test:
+      - {alertname: UnwedgeCertificateExpiring, eval_time: 75m}
+      - alertname: UnwedgeCertificateExpiring
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: pods, instance: a, certificate: webhook}
+            exp_annotations:
+              summary: "The webhook certificate of a has 15m 0s left"
+              description: "Its renewal is overdue. Run `unwedge status` for the reason; if it is mounted, look at its issuer."

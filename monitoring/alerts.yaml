@@ -85,6 +85,18 @@ groups:
           summary: "{{ $labels.operator }}: work for controller {{ $labels.controller }} is {{ $value | humanizeDuration }} overdue"
           description: Its workers do not keep up. /statusz shows the passes under way.
 
+      - alert: UnwedgeCertificateExpiring
+        # A share of its life, so that one rule fits any lifetime. We renew with a half left, and cert-manager with a third.
+        expr: |
+          unwedge_certificate_expiry_time_seconds - time()
+            < (unwedge_certificate_expiry_time_seconds - unwedge_certificate_start_time_seconds) / 4
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} has {{ $value | humanizeDuration }} left"
+          description: Its renewal is overdue. Run `unwedge status` for the reason; if it is mounted, look at its issuer.
+
       - alert: UnwedgeRestarting
         expr: |
           changes(process_start_time_seconds[30m]) >= 3

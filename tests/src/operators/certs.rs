@@ -1,3 +1,67 @@
 //! Operators for the tests of certificates.
 
-pub fn add(_: &mut unwedge::Operator, _variant: &str) {}
+use std::{sync::Arc, time::Duration};
+
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use unwedge::{
+    Context, Handler, Operator, Outcome, Result,
+    certs::{Certificate, ServingCertificate, Target, rustls},
+};
+
+pub fn add(op: &mut Operator, variant: &str) {
+    let mut certificate = Certificate::new("api");
+    if let Ok(seconds) = std::env::var("LIFETIME") {
+        certificate = certificate.lifetime(Duration::from_secs(seconds.parse().expect("LIFETIME is in seconds")));
+    }
+    let targets = [
+        Target::ValidatingWebhooks("checks".into()),
+        Target::MutatingWebhooks("edits".into()),
+        Target::Conversion("gadgets.test.unwedge.dev".into()),
+        Target::ApiService("v1.extra.test.unwedge.dev".into()),
+    ];
+    let serving = op.certificate(match variant {
+        "alone" => certificate.service("gateway").secret("gateway.keys").ca_name("Gateway CA").host("127.0.0.1"),
+        "published" => targets.into_iter().fold(certificate, Certificate::publish_to),
+        "mounted" => certificate.publish_to(targets[0].clone()).mounted(std::env::var("SWITCHES").unwrap_or_default()),
+        "bad-service" => certificate.service("Gateway"),
+        "bad-host" => certificate.host("https://example.com"),
+        _ => panic!("there is no variant {variant}"),
+    });
+    op.controller("idle", move |c| {
+        let serving = serving.clone();
+        c.on_every_replica();
+        c.task("handshakes", move || shake_hands(serving.clone()));
+        Idle
+    });
+}
+
+struct Idle;
+
+impl Handler for Idle {
+    async fn handle(&self, _: &Context) -> Result<Outcome> {
+        Ok(Outcome::Done)
+    }
+}
+
+/// A TLS server that says what its handle says, and hangs up.
+async fn shake_hands(serving: ServingCertificate) -> Result<()> {
+    use tokio::io::AsyncWriteExt;
+
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(serving.clone()));
+    let (tls, listener) = (TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await?);
+    tracing::info!(port = listener.local_addr()?.port(), "shaking hands");
+    loop {
+        let Ok(mut stream) = tls.accept(listener.accept().await?.0).await else { continue };
+        let said = serde_json::json!({
+            "valid": serving.is_valid(),
+            "published": serving.is_published(),
+            "bundle": serving.bundle(),
+        });
+        stream.write_all(said.to_string().as_bytes()).await.ok();
+        stream.shutdown().await.ok();
+    }
+}

@@ -32,6 +32,8 @@ async fn every_metric_of_the_alerts_and_the_dashboard_is_served() -> Result<()> 
         // These two are read from /proc.
         let linux_only = ["process_cpu_seconds_total", "process_resident_memory_bytes"];
         names.retain(|name| cfg!(target_os = "linux") || !linux_only.contains(&&**name));
+        // The greeter has no certificate. The library's tests of certificates read these.
+        names.retain(|name| !name.starts_with("unwedge_certificate_"));
         until("all of them to be served", async || {
             for name in &names {
                 ensure!(operator.metric(name, &[]).await?.is_some(), "{name} is not served");

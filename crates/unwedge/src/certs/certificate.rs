@@ -9,7 +9,7 @@ use super::{
     plan::{LONGEST_LIFETIME, SHORTEST_LIFETIME},
 };
 use crate::{
-    controller::{Install, is_dns_label},
+    controller::is_dns_label,
     error::{Error, Result},
 };
 
@@ -97,11 +97,11 @@ impl Certificate {
         Self { folder: Some(folder.into()), ..self }
     }
 
-    pub(super) fn terms(&self, install: &Install) -> Terms {
+    pub(super) fn terms(&self, operator: &str, namespace: &str) -> Terms {
         let named = |given: &Option<String>, suffix| {
-            given.clone().unwrap_or_else(|| format!("{}-{}{suffix}", install.name, self.purpose))
+            given.clone().unwrap_or_else(|| format!("{operator}-{}{suffix}", self.purpose))
         };
-        let (service, namespace) = (named(&self.service, ""), install.namespace.clone());
+        let (service, namespace) = (named(&self.service, ""), namespace.to_owned());
         let own = [".svc", ".svc.cluster.local", ""].map(|suffix| format!("{service}.{namespace}{suffix}"));
         Terms {
             hosts: own.into_iter().chain([service.clone()]).chain(self.hosts.clone()).collect(),

@@ -33,7 +33,7 @@ impl Vault {
     /// `verbs` are what the duty needs beyond watching.
     pub fn new(c: &mut Setup, certificate: &Certificate, verbs: &[&str]) -> Self {
         let env = c.env();
-        let terms = certificate.terms(&env.install);
+        let terms = certificate.terms(c.operator_name(), c.operator_namespace());
         c.requires(terms.validate());
         c.needs(Rule::on::<Secret>(verbs).named(&terms.secret).in_own_namespace());
         let secrets = c.reads(Watch::all().named(&terms.secret).in_own_namespace());

@@ -4,6 +4,9 @@
 //! has three steps: trust both CAs; switch once every caller does; drop the old CA once it has expired, since until
 //! then a replica that lags may still serve under it.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
