@@ -59,6 +59,7 @@ async fn a_change_reaches_the_passes_that_read_it_and_none_halfway() -> Result<(
 #[tokio::test]
 async fn a_bad_value_keeps_the_last_good_settings_and_a_start_with_one_waits() -> Result<()> {
     let mut rig = Rig::start(operator("settings/speaker").run_flag("--restart-after=1ms")).await?;
+    rig.calm().await?;
     set(&rig, json!({"greeting": "hi"})).await?;
     until("the change", async || Ok(!rig.lines("settings changed").is_empty())).await?;
     set(&rig, json!({"greeting": "ho", "time-limit": "30", "log-level": "debug"})).await?;
