@@ -61,7 +61,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: pods, instance: a, operator: shop}
             exp_annotations:
-              summary: "A watch, task, check or Lease of shop is broken"
+              summary: "A part of shop is broken"
               description: "Run `unwedge status` for the part and the reason."
       - {alertname: UnwedgePartBroken, eval_time: 32m}
       - {alertname: UnwedgeNotReady, eval_time: 14m}
@@ -162,3 +162,24 @@ tests:
             exp_annotations:
               summary: "The webhook certificate of a has 15m 0s left"
               description: "Its renewal is overdue. Run `unwedge status` for the reason; if it is mounted, look at its issuer."
+
+  - name: a Lease that no replica works under fires, and a standby does not
+    interval: 1m
+    input_series:
+      - series: 'unwedge_healthy{job="pods", instance="a", operator="greeter"}'
+        values: 1x20
+      - series: 'unwedge_healthy{job="pods", instance="b", operator="greeter"}'
+        values: 1x20
+      - series: 'leader_election_master_status{job="pods", instance="a", name="greeter-leader"}'
+        values: 1x9 0x10
+      - series: 'leader_election_master_status{job="pods", instance="b", name="greeter-leader"}'
+        values: 0x20
+    alert_rule_test:
+      - {alertname: UnwedgeNoLeader, eval_time: 9m}
+      - alertname: UnwedgeNoLeader
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pods, operator: greeter, name: greeter-leader}
+            exp_annotations:
+              summary: "No replica of greeter works under the Lease greeter-leader"
+              description: "Run `unwedge status` for who holds it. A rollout that changes --buckets may be stuck halfway."

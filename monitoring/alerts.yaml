@@ -35,8 +35,20 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: A watch, task, check or Lease of {{ $labels.operator }} is broken
+          summary: A part of {{ $labels.operator }} is broken
           description: Run `unwedge status` for the part and the reason.
+
+      - alert: UnwedgeNoLeader
+        expr: |
+          max by (job, namespace, operator, name) (
+            leader_election_master_status + on (job, instance) group_left (operator) 0 * unwedge_healthy
+          ) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of {{ $labels.operator }} works under the Lease {{ $labels.name }}
+          description: Run `unwedge status` for who holds it. A rollout that changes --buckets may be stuck halfway.
 
       - alert: UnwedgeNotReady
         expr: unwedge_ready == 0 unless unwedge_healthy == 0

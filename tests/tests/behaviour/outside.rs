@@ -83,7 +83,10 @@ async fn namespaces_join_and_leave_and_leaving_is_no_deletion() -> Result<()> {
     rig.plane().kubectl(["label", "namespace", "a", "b", "managed-"]).await?;
     rig.reads("census", "").await?;
     rig.calm().await?;
-    until("their watches to stop", async || Ok(rig.status().await?.watches.len() == 2)).await?;
+    until("their watches to stop", async || {
+        Ok(rig.status().await?.watches.iter().filter(|it| it.required).count() == 2)
+    })
+    .await?;
     assert!(rig.lines("read").iter().all(|line| line["found"] != "gone" && line["name"] != "three"));
 
     rig.revoke(Rights::Type("namespaces")).await?;

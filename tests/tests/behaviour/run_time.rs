@@ -61,7 +61,7 @@ async fn a_run_time_type_is_followed_through_its_whole_life() -> Result<()> {
     rig.delete("gadget").await?;
     until("the controller and its watch to go", async || {
         let status = rig.status().await?;
-        Ok(status.controllers.len() == 2 && status.watches.len() == 1)
+        Ok(status.controllers.len() == 2 && status.watches.iter().all(|watch| watch.resource != GADGETS))
     })
     .await?;
     assert_eq!(rig.metric("controller_runtime_reconcile_total", &[("controller", "gadget")]).await?, None);

@@ -31,11 +31,7 @@ pub(super) fn read(status: &Status) -> Registry {
     let yes = |is_so: bool| f64::from(u8::from(is_so));
 
     let operator = vec![("operator", status.operator.clone())];
-    add(
-        &gauges("unwedge_healthy", "1 unless a watch, task, check or Lease has a problem"),
-        &operator,
-        yes(status.healthy),
-    );
+    add(&gauges("unwedge_healthy", "1 unless anything but an object has a problem"), &operator, yes(status.healthy));
     add(&gauges("unwedge_ready", "1 while /readyz passes"), &operator, yes(status.ready));
 
     let problems = gauges("unwedge_problems", "Subjects that are stuck now");
