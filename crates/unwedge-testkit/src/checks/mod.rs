@@ -1,4 +1,5 @@
 //! Checks that need no cluster.
 
 pub mod conversion;
+mod made_up;
 pub mod settings;

@@ -129,6 +129,11 @@ impl ControlPlane {
         self.0.client.clone()
     }
 
+    /// The same, but it does not retry after a 429, 503 or 504, so that a test sees each failure.
+    pub fn client_without_retries(&self) -> Client {
+        self.0.prober.clone()
+    }
+
     /// A kubeconfig with all rights.
     pub fn kubeconfig(&self) -> PathBuf {
         self.0.folder.join("kubeconfig")

@@ -7,6 +7,7 @@ use rustls::pki_types::ServerName;
 use super::{
     Target,
     plan::{LONGEST_LIFETIME, SHORTEST_LIFETIME},
+    stored::CURRENT,
 };
 use crate::{
     controller::is_dns_label,
@@ -37,6 +38,8 @@ pub struct Certificate {
     lifetime: Duration,
     pub(super) targets: Vec<Target>,
     pub(super) folder: Option<PathBuf>,
+    /// The names of the certificate and the key in that folder.
+    pub(crate) files: [String; 2],
 }
 
 /// A [`Certificate`] for one install.
@@ -53,7 +56,8 @@ impl Certificate {
     /// `purpose` is one lower-case word. It names the duties, and is part of the default names.
     pub fn new(purpose: &str) -> Self {
         let (service, secret, ca_name, hosts, targets, folder) = Default::default();
-        Self { purpose: purpose.into(), service, secret, ca_name, hosts, lifetime: DEFAULT_LIFETIME, targets, folder }
+        let (purpose, files) = (purpose.into(), CURRENT.map(String::from));
+        Self { purpose, service, secret, ca_name, hosts, lifetime: DEFAULT_LIFETIME, targets, folder, files }
     }
 
     /// The Service that it is for. The default is `OPERATOR-PURPOSE`.
@@ -95,6 +99,11 @@ impl Certificate {
     /// as cert-manager, then has the other duties: nothing is issued or published.
     pub fn mounted(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// The Secret that a pod must mount, and where.
+    pub(crate) fn mount(&self, operator: &str, namespace: &str) -> Option<(String, PathBuf)> {
+        Some((self.terms(operator, namespace).secret, self.folder.clone()?))
     }
 
     pub(super) fn terms(&self, operator: &str, namespace: &str) -> Terms {

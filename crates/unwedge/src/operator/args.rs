@@ -62,6 +62,8 @@ pub(super) struct Names {
     /// Split the objects into this many buckets, which the replicas share out. With 1, a leader has them all
     #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MAX_BUCKETS))]
     buckets: u16,
+    #[command(flatten)]
+    pub files: super::webhooks::CertificateFiles,
 }
 
 impl Names {

@@ -18,7 +18,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use prometheus_client::registry::{Metric, Registry};
 use tokio::runtime::Runtime;
-use webhooks::{CertificateFiles, Parts};
+use webhooks::Parts;
 
 use crate::{
     client::Credentials,
@@ -124,20 +124,17 @@ impl Operator {
         let result = match command {
             Command::Run(args) => {
                 logging::start(args.log_format, args.log_level);
-                let assembled =
-                    self.assemble(&runtime, &args.names, &args.webhooks.files, args.connection.credentials());
+                let assembled = self.assemble(&runtime, &args.names, args.connection.credentials());
                 assembled.and_then(|assembled| run::run(&runtime, assembled, &args, self.callbacks, self.metrics))
             }
             Command::Manifests(args) => {
                 // A file that is never read, so that a pod which prints manifests does not lend them its namespace.
-                let assembled =
-                    self.assemble(&runtime, &args.names, &Default::default(), Credentials::new(Some("".into()), None))?;
+                let assembled = self.assemble(&runtime, &args.names, Credentials::new(Some("".into()), None))?;
                 let image = args.image.unwrap_or_else(|| format!("{}:latest", self.name));
                 print(&install::manifests(&assembled, &self.crds, &image, args.replicas)?).map(|()| ExitCode::SUCCESS)
             }
             Command::Check(args) => {
-                let assembled =
-                    self.assemble(&runtime, &args.names, &Default::default(), args.connection.credentials())?;
+                let assembled = self.assemble(&runtime, &args.names, args.connection.credentials())?;
                 let (report, is_fine) = runtime.block_on(install::check(&assembled, args.own_rights))?;
                 print(&report).map(|()| ExitCode::from(u8::from(!is_fine)))
             }
@@ -147,17 +144,11 @@ impl Operator {
         result
     }
 
-    fn assemble(
-        &mut self,
-        runtime: &Runtime,
-        names: &Names,
-        files: &CertificateFiles,
-        credentials: Credentials,
-    ) -> Result<Assembled> {
+    fn assemble(&mut self, runtime: &Runtime, names: &Names, credentials: Credentials) -> Result<Assembled> {
         let _inside = runtime.enter();
         let env = Env::new(names.install(&self.name, credentials.is_in_cluster()), credentials);
         let (crds, metrics, drafts) = (&mut self.crds, &mut self.metrics, std::mem::take(&mut self.drafts));
-        let parts = Parts { env: &env, files, crds, metrics, drafts, blueprints: Vec::new() };
+        let parts = Parts { env: &env, files: &names.files, crds, metrics, drafts, blueprints: Vec::new() };
         let (blueprints, webhooks) = std::mem::take(&mut self.webhooks).assemble(parts)?;
         Ok(Assembled { env, blueprints, webhooks })
     }

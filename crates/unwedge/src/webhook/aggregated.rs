@@ -228,3 +228,63 @@ impl ClientCertVerifier for AnyClient {
         self.0.supported_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+    use super::*;
+
+    /// What the ConfigMap holds, and certificates that its CA signed for the proxy and for another.
+    fn cluster() -> (BTreeMap<String, String>, [CertificateDer<'static>; 2]) {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        let signed = ["proxy", "other"].map(|name| {
+            let mut params = CertificateParams::default();
+            params.distinguished_name.push(DnType::CommonName, name);
+            params.signed_by(&KeyPair::generate().unwrap(), &authority).unwrap().der().clone()
+        });
+        let settings = [
+            ("client-ca-file", &*authority.pem()),
+            ("allowed-names", r#"["proxy"]"#),
+            ("username-headers", r#"["X-User"]"#),
+            ("extra-headers-prefix", r#"["X-Extra-"]"#),
+        ];
+        (settings.map(|(name, value)| (format!("requestheader-{name}"), value.to_owned())).into(), signed)
+    }
+
+    #[test]
+    fn only_an_allowed_name_from_the_right_ca_passes() {
+        let ((mut data, [proxy, other]), (_, [impostor, _])) = (cluster(), cluster());
+        let passes =
+            |data: &_, leaf: &CertificateDer| FrontProxy(Some(data)).has_signed(std::slice::from_ref(leaf)).ok();
+        assert_eq!([&proxy, &other, &impostor].map(|leaf| passes(&data, leaf)), [Some(true), Some(false), Some(false)]);
+        data.insert("requestheader-allowed-names".into(), "[]".into());
+        assert_eq!([&other, &impostor].map(|leaf| passes(&data, leaf)), [Some(true), Some(false)]);
+        data.insert("requestheader-allowed-names".into(), "proxy".into());
+        assert_eq!([passes(&data, &other), passes(&BTreeMap::new(), &proxy)], [None, None]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_certificate_never_passes(at: prop::sample::Index, flip in 1..=255u8) {
+            let (data, [proxy, _]) = cluster();
+            let mut bytes = proxy.to_vec();
+            *at.get_mut(&mut bytes) ^= flip;
+            prop_assert_eq!(FrontProxy(Some(&data)).has_signed(&[bytes.into()]).ok(), Some(false));
+        }
+
+        #[test]
+        fn a_user_needs_a_name_and_may_have_any_extras(name in "[!-~]{0,3}", key in "(%2f|%ff|%|a){0,4}") {
+            let headers = [("x-user".to_owned(), name.clone()), (format!("x-extra-{key}"), "v".to_owned())];
+            let headers = HeaderMap::try_from(&std::collections::HashMap::from(headers))?;
+            let user = FrontProxy(Some(&cluster().0)).user(&headers);
+            let seen = user.map(|user| (user.username, user.extra.map(|extra| extra.len())));
+            prop_assert_eq!(seen, (!name.is_empty()).then_some((Some(name), Some(1))));
+        }
+    }
+}

@@ -30,6 +30,8 @@
 pub(crate) mod admission;
 pub(crate) mod aggregated;
 mod conversion;
+#[cfg(test)]
+mod fuzz;
 pub(crate) mod gate;
 mod hook;
 mod patch;

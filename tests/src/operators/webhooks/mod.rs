@@ -33,7 +33,8 @@ pub fn add(op: &mut Operator, variant: &str) {
         }
         "rotating" => {
             op.mutator(hook("defaults"), |_| admission::Defaults);
-            op.webhook_certificate(|_, certificate| certificate.lifetime(Duration::from_secs(30)));
+            let seconds = std::env::var("LIFETIME").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(30);
+            op.webhook_certificate(move |_, certificate| certificate.lifetime(Duration::from_secs(seconds)));
         }
         "renamed" => {
             let hook = hook("widgets.example.com").path("/own/path").everywhere().timeout_seconds(2).fail_open();

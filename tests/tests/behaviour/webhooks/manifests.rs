@@ -77,3 +77,15 @@ fn a_mistake_in_a_declaration_is_named_with_its_fix() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_certificate_from_elsewhere_is_mounted_and_needs_no_rights() -> Result<()> {
+    let objects = manifests("renamed", &["--webhook-cert-path=/certs", "--webhook-cert-key=key.pem"])?;
+    let pod = &find(&objects, "Deployment")?["spec"]["template"]["spec"];
+    let (container, args) = (&pod["containers"][0], pod["containers"][0]["args"].to_string());
+    assert_eq!(pod["volumes"][0]["secret"]["secretName"], "widgets-cert");
+    assert_eq!(container["volumeMounts"][0]["mountPath"], "/certs");
+    assert!(args.contains(r#""--webhook-cert-path=/certs","--webhook-cert-key=key.pem""#), "{args}");
+    assert!(find(&objects, "Secret").is_err() && !json!(objects).to_string().contains(r#""secrets""#));
+    Ok(())
+}

@@ -4,8 +4,10 @@ mod admission;
 mod aggregated;
 mod conversion;
 mod manifests;
+mod mounted;
 mod registration;
 mod restarts;
+mod round_trips;
 mod server;
 mod settings;
 mod stateful;
@@ -25,7 +27,7 @@ async fn offer(rig: &Rig, key: &str, mut object: Value) -> Result<DynamicObject>
     (object["apiVersion"], object["kind"]) = (json!(id.resource.api_version), json!("Widget"));
     object["metadata"]["name"] = json!(id.name);
     let dry_run = PostParams { dry_run: true, ..Default::default() };
-    Ok(id.api(rig.client()).create(&dry_run, &serde_json::from_value(object)?).await?)
+    Ok(id.api(rig.plane().client_without_retries()).create(&dry_run, &serde_json::from_value(object)?).await?)
 }
 
 fn refusal<T>(outcome: Result<T, impl Into<anyhow::Error>>) -> Result<Box<Status>> {

@@ -41,7 +41,14 @@ impl Certificate {
         if let Some(folder) = duties.certificate.folder.clone() {
             duties.add("load", move |c, certificate| {
                 let key = Key::from(folder.display().to_string());
-                (vec![key], LoadMounted { folder, outlet: Outlet::new(c, certificate, serving) })
+                (
+                    vec![key],
+                    LoadMounted {
+                        folder,
+                        files: certificate.files.clone(),
+                        outlet: Outlet::new(c, certificate, serving),
+                    },
+                )
             });
             return handle;
         }

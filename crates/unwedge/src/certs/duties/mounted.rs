@@ -11,11 +11,7 @@ use tokio::io::AsyncReadExt;
 
 use super::load::Outlet;
 use crate::{
-    certs::{
-        pem,
-        serving::Loaded,
-        stored::{BUNDLE, CURRENT},
-    },
+    certs::{pem, serving::Loaded, stored::BUNDLE},
     controller::{Context, Handler, Outcome},
     error::{Error, Result},
 };
@@ -27,6 +23,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub(super) struct LoadMounted {
     pub folder: PathBuf,
+    pub files: [String; 2],
     pub outlet: Outlet,
 }
 
@@ -43,11 +40,14 @@ impl Handler for LoadMounted {
 
 impl LoadMounted {
     async fn load(&self) -> Result<Loaded> {
-        let [chain, key] = CURRENT;
+        let [chain, key] = &self.files;
         let (chain, key) = (self.required(chain).await?, self.required(key).await?);
         let (certified, validity) = pem::certified(&chain, &key).map_err(|error| error.reason("BadCertificate"))?;
         if !validity.covers(Timestamp::now()) {
-            let error = Error::internal(format!("tls.crt is valid only from {} to {}", validity.from, validity.until));
+            let error = Error::internal(format!(
+                "{} is valid only from {} to {}",
+                self.files[0], validity.from, validity.until
+            ));
             return Err(error.reason("BadCertificate"));
         }
         let bundle = self.optional(BUNDLE).await?.map(|bundle| pem::bundle(&pem::authorities(&bundle)));

@@ -53,7 +53,7 @@ pub(in crate::operator) async fn check(operator: &Assembled, own_rights: bool) -
         true => format!("ok: {types} types are served, and {user} has all {} rights", grants.len()),
         false => format!(
             "fix: install any other project's types above, and pipe `{}` into `kubectl apply -f -`",
-            manifests_command(install)
+            manifests_command(operator)
         ),
     });
     Ok((lines.join("\n") + "\n", is_fine))
@@ -104,6 +104,8 @@ async fn is_granted(client: &Client, install: &Install, other: Option<&str>, gra
     Ok(client.review(AUTHORIZATION, kind, question).await?["allowed"] == true)
 }
 
-fn manifests_command(install: &Install) -> String {
-    format!("{} manifests {} --image IMAGE", std::env::args().next().unwrap_or_default(), install.flags().join(" "))
+fn manifests_command(operator: &Assembled) -> String {
+    let mut flags = operator.env.install.flags();
+    flags.extend(operator.webhooks.needs().into_iter().flat_map(|needs| needs.flags.clone()));
+    format!("{} manifests {} --image IMAGE", std::env::args().next().unwrap_or_default(), flags.join(" "))
 }

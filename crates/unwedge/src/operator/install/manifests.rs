@@ -10,7 +10,7 @@ use crate::{
     operator::{
         Assembled,
         admin::{METRICS_PORT, PROBE_PORT},
-        webhooks::WEBHOOK_PORT,
+        webhooks::{Needs, WEBHOOK_PORT},
     },
 };
 
@@ -34,11 +34,10 @@ pub(in crate::operator) fn manifests(
     objects.extend(roles::objects(operator));
     let shipped = operator.blueprints.iter().flat_map(|blueprint| &blueprint.objects);
     let (mut shipped, mut deployment) = (Vec::from_iter(shipped.cloned()), deployment(install, image, replicas));
-    if let Some(webhooks) = operator.webhooks.objects() {
-        let service = shipped.len();
-        shipped.extend_from_slice(webhooks);
-        shipped[service]["spec"]["selector"] = labels(install);
-        serve_webhooks(&mut deployment["spec"]["template"]["spec"]);
+    if let Some(needs) = operator.webhooks.needs() {
+        shipped.push_mut(needs.service.clone())["spec"]["selector"] = labels(install);
+        shipped.extend_from_slice(&needs.api_services);
+        serve_webhooks(&mut deployment["spec"]["template"]["spec"], needs);
     }
     shipped.iter_mut().for_each(|object| object["metadata"]["labels"][NAME_LABEL] = json!(install.name));
     // These come last: once they exist, whatever they cover is refused until the operator runs.
@@ -116,15 +115,19 @@ fn deployment(install: &Install, image: &str, replicas: u16) -> Value {
     object(install, "apps/v1", "Deployment", Some(namespace), name, json!({"spec": spec}))
 }
 
-fn serve_webhooks(pod: &mut Value) {
+fn serve_webhooks(pod: &mut Value, needs: &Needs) {
+    let add = |list: &mut Value, items: Vec<Value>| {
+        *list = list.as_array().into_iter().flatten().cloned().chain(items).collect()
+    };
     pod["terminationGracePeriodSeconds"] = json!(GRACE_WITH_WEBHOOKS_SECONDS);
-    let container = &mut pod["containers"][0];
-    push(&mut container["ports"], json!({"name": "webhooks", "containerPort": WEBHOOK_PORT}));
-    push(&mut container["args"], json!(format!("--webhook-bind-address=:{WEBHOOK_PORT}")));
+    if let Some((secret, folder)) = &needs.mount {
+        pod["volumes"] = json!([{"name": "certificate", "secret": {"secretName": secret}}]);
+        let mount = json!({"name": "certificate", "mountPath": folder.to_string_lossy(), "readOnly": true});
+        pod["containers"][0]["volumeMounts"] = json!([mount]);
+    }
+    let (container, address) = (&mut pod["containers"][0], format!("--webhook-bind-address=:{WEBHOOK_PORT}"));
+    add(&mut container["ports"], vec![json!({"name": "webhooks", "containerPort": WEBHOOK_PORT})]);
+    add(&mut container["args"], needs.flags.iter().chain([&address]).map(|flag| json!(flag)).collect());
     // Requests may be waiting for the first replica.
     container["readinessProbe"]["periodSeconds"] = json!(2);
-}
-
-fn push(list: &mut Value, item: Value) {
-    list.as_array_mut().into_iter().for_each(|list| list.push(item.clone()));
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustls::server::danger::ClientCertVerifier;
 use serde_json::{Value, json};
 
-use super::{Declared, Parts, running::Running};
+use super::{Declared, Needs, Parts, running::Running};
 use crate::{
     certs::{Certificate, Target},
     controller::{Blueprint, Draft, Env, Setup, Sources, is_dns_label},
@@ -33,7 +33,7 @@ pub(super) struct Assembly {
     /// What is to hold the CA.
     callers: Vec<Target>,
     crds: Vec<super::Crd>,
-    objects: Vec<Value>,
+    api_services: Vec<Value>,
 }
 
 impl Assembly {
@@ -42,8 +42,8 @@ impl Assembly {
         let mut names = Names::of(install);
         declared.rename.into_iter().for_each(|rename| rename(&install.name, &mut names));
         names.validate()?;
-        let (clients, hooks, routes, callers, crds, objects) = Default::default();
-        let mut all = Self { env, names, clients, hooks, routes, callers, crds, objects };
+        let (clients, hooks, routes, callers, crds, api_services) = Default::default();
+        let mut all = Self { env, names, clients, hooks, routes, callers, crds, api_services };
         declared.webhooks.into_iter().try_for_each(|declare| declare(&mut all))?;
         all.register(Stage::Mutating, Target::MutatingWebhooks, &mut parts.drafts)?;
         all.register(Stage::Validating, Target::ValidatingWebhooks, &mut parts.drafts)?;
@@ -53,6 +53,7 @@ impl Assembly {
             certificate = adjust(&install.name, certificate);
         }
         let certificate = parts.files.apply_to(certificate.service(&all.names.service));
+        let mount = certificate.mount(&install.name, &install.namespace);
         let certificate = certificate.declare(&mut parts.drafts);
 
         parts.set_up_controllers()?;
@@ -64,9 +65,9 @@ impl Assembly {
         parts.crds.append(&mut all.crds);
         let ports = json!([{"name": "webhooks", "port": SERVICE_PORT, "targetPort": "webhooks"}]);
         let metadata = json!({"name": all.names.service, "namespace": all.env.install.namespace});
-        all.objects
-            .insert(0, json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": ports}}));
-        Ok(Running::new(all.env, Server::new(routes)?, certificate, all.clients, all.objects))
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": ports}});
+        let needs = Needs { service, api_services: all.api_services, mount, flags: parts.files.flags().collect() };
+        Ok(Running::new(all.env, Server::new(routes)?, certificate, all.clients, needs))
     }
 
     pub fn admission(&mut self, stage: Stage, hook: Hook, build: Build<Handler>) -> Result<()> {
@@ -109,7 +110,7 @@ impl Assembly {
         let mut spec = self.names.client_config(&env.install);
         (spec["group"], spec["version"]) = (json!(group), json!(version));
         (spec["groupPriorityMinimum"], spec["versionPriority"]) = (json!(1000), json!(15));
-        self.objects.push(json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": name}, "spec": spec}));
+        self.api_services.push(json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": name}, "spec": spec}));
         self.callers.push(Target::ApiService(name.clone()));
         let set_up: SetUp = Box::new(move |blueprints| {
             let ((trust, handler), sources, blueprint) =

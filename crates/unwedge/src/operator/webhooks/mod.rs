@@ -2,11 +2,13 @@
 
 mod assembly;
 mod declare;
+mod files;
 mod running;
 
 use std::{net::TcpListener, path::PathBuf, sync::Arc, time::Duration};
 
 use assembly::Assembly;
+pub(super) use files::CertificateFiles;
 use futures::future::BoxFuture;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use prometheus_client::registry::Registry;
@@ -35,21 +37,6 @@ pub(super) struct WebhookArgs {
     /// After SIGTERM, serve webhooks until no call has come for this long, and for 20s at most
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = quiet)]
     webhook_drain: Duration,
-    #[command(flatten)]
-    pub files: CertificateFiles,
-}
-
-#[derive(clap::Args, Default)]
-pub(super) struct CertificateFiles {
-    /// A folder with the webhooks' certificate, as from cert-manager [default: it issues and publishes its own]
-    #[arg(long, value_name = "FOLDER")]
-    webhook_cert_path: Option<PathBuf>,
-}
-
-impl CertificateFiles {
-    fn apply_to(&self, certificate: Certificate) -> Certificate {
-        self.webhook_cert_path.iter().fold(certificate, Certificate::mounted)
-    }
 }
 
 fn quiet(text: &str) -> Result<Duration, String> {
@@ -103,7 +90,7 @@ trait Service: Send + Sync {
     fn serve(&self, listener: TcpListener, quiet: Duration) -> Result<Task>;
     fn readiness(&self) -> Option<Vec<Check>>;
     fn drain(&self) -> BoxFuture<'_, ()>;
-    fn objects(&self) -> &[Value];
+    fn needs(&self) -> &Needs;
 }
 
 #[derive(Clone)]
@@ -135,8 +122,18 @@ impl Webhooks {
         }
     }
 
-    /// The Service, which lacks its selector, and any APIServices. None without webhooks.
-    pub fn objects(&self) -> Option<&[Value]> {
-        Some(self.0.as_ref()?.objects())
+    /// None without webhooks.
+    pub fn needs(&self) -> Option<&Needs> {
+        Some(self.0.as_ref()?.needs())
     }
+}
+
+/// What webhooks need in the manifests, beside what their controllers ship.
+pub(super) struct Needs {
+    /// It lacks its selector.
+    pub service: Value,
+    pub api_services: Vec<Value>,
+    /// The Secret and the folder of a certificate that someone else keeps.
+    pub mount: Option<(String, PathBuf)>,
+    pub flags: Vec<String>,
 }

@@ -15,10 +15,9 @@ use rustls::{
     crypto::aws_lc_rs,
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
-use serde_json::Value;
 use tokio_rustls::TlsAcceptor;
 
-use super::Service;
+use super::{Needs, Service};
 use crate::{
     certs::ServingCertificate,
     controller::Env,
@@ -35,7 +34,7 @@ pub(super) struct Running {
     certificate: ServingCertificate,
     had_certificate: AtomicBool,
     clients: Option<Arc<dyn ClientCertVerifier>>,
-    objects: Vec<Value>,
+    needs: Needs,
     /// How long a drain waits for another call. Unset if nothing listens.
     quiet: OnceLock<Duration>,
 }
@@ -46,10 +45,10 @@ impl Running {
         server: Server,
         certificate: ServingCertificate,
         clients: Option<Arc<dyn ClientCertVerifier>>,
-        objects: Vec<Value>,
+        needs: Needs,
     ) -> Self {
         let (had_certificate, quiet) = Default::default();
-        Self { env, server: Arc::new(server), certificate, had_certificate, clients, objects, quiet }
+        Self { env, server: Arc::new(server), certificate, had_certificate, clients, needs, quiet }
     }
 }
 
@@ -87,7 +86,7 @@ impl Service for Running {
         }
     }
 
-    fn objects(&self) -> &[Value] {
-        &self.objects
+    fn needs(&self) -> &Needs {
+        &self.needs
     }
 }

@@ -14,6 +14,9 @@ use crate::cache::scan::{Cursor, text};
 
 type Json<'a> = &'a [u8];
 
+/// An item's counterpart is looked for among this many, which keeps the time linear.
+const FAR_AHEAD: usize = 32;
+
 /// None if nothing changes.
 pub(super) fn between(sent: Json<'_>, before: Json<'_>, after: Json<'_>) -> Option<Vec<u8>> {
     let mut patch = Patch::default();
@@ -77,12 +80,12 @@ impl Patch {
     /// Items are moved, not rewritten, so that each keeps its own unknown fields.
     fn list(&mut self, whole_sent: Json<'_>, before: Json<'_>, whole_after: Json<'_>) {
         let [sent, before, after] = [whole_sent, before, whole_after].map(items);
-        // Plain values have nothing to lose. A type such as a set may have reordered the items, or dropped some.
+        // Plain values have nothing to lose.
         let is_plain = !sent.iter().any(|item| matches!(item.first(), Some(b'{' | b'[')));
-        let is_in_step = sent.len() == before.len() && sent.iter().zip(&before).all(|(a, b)| !is_named_apart(a, b));
-        if !is_in_step || (is_plain && !(sent == before && after.starts_with(&before))) {
+        let is_rewritten = is_plain && !(sent == before && after.starts_with(&before));
+        let Some(before) = in_order_of(&sent, before).filter(|_| !is_rewritten) else {
             return self.set(Some(whole_sent), whole_after);
-        }
+        };
         let origins = origins(&before, &after);
         let mut is_kept = vec![false; before.len()];
         origins.iter().flatten().for_each(|&origin| is_kept[origin] = true);
@@ -127,6 +130,30 @@ impl Patch {
     }
 }
 
+/// The type's view of each item that was sent. A type such as a set may have reordered them, or dropped some.
+fn in_order_of<'a>(sent: &[Json<'_>], mut before: Vec<Json<'a>>) -> Option<Vec<Json<'a>>> {
+    (sent.len() == before.len()).then_some(())?;
+    for (at, item) in sent.iter().enumerate() {
+        let fitting = before[at..].iter().take(FAR_AHEAD).position(|view| may_be_view_of(item, view));
+        // If none fits, the type spells one of its values otherwise.
+        let fitting = fitting.or((!is_named_apart(item, before[at])).then_some(0))?;
+        before[at..=at + fitting].rotate_right(1);
+    }
+    Some(before)
+}
+
+/// Whether no plain value that both have differs.
+fn may_be_view_of(sent: Json<'_>, view: Json<'_>) -> bool {
+    let agree = |a: Json<'_>, b: Json<'_>| match (a.first(), b.first()) {
+        (Some(b'{' | b'[' | b'n'), _) | (_, Some(b'{' | b'[' | b'n')) => true,
+        // Each side has its own way to write a character or a number.
+        (Some(b'"'), Some(b'"')) => text(a) == text(b),
+        _ => a == b || serde_json::from_slice::<f64>(a).is_ok_and(|a| serde_json::from_slice(b).ok() == Some(a)),
+    };
+    let known = HashMap::from_iter(members(sent));
+    agree(sent, view) && members(view).iter().all(|(name, value)| known.get(name).is_none_or(|sent| agree(sent, value)))
+}
+
 /// For each item of `after`, the item of `before` that it was, if any: an equal one, else one of its name, else one
 /// that looks edited.
 fn origins(before: &[Json<'_>], after: &[Json<'_>]) -> Vec<Option<usize>> {
@@ -155,8 +182,8 @@ fn origins(before: &[Json<'_>], after: &[Json<'_>]) -> Vec<Option<usize>> {
             true => has_kept_its_place(old) && is_only_renamed(before[*old], after[at]),
             false => has_kept_its_place(old) || shares_a_member(before[*old], after[at]),
         };
-        // Looking only a few items ahead keeps the time linear.
-        *origin = free.iter().take(8).position(is_edited).and_then(|skipped| free.drain(..=skipped).next_back());
+        *origin =
+            free.iter().take(FAR_AHEAD).position(is_edited).and_then(|skipped| free.drain(..=skipped).next_back());
     }
     origins
 }

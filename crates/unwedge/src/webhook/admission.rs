@@ -1,8 +1,5 @@
 //! The two kinds of admission handler, and one call of either.
 
-#[cfg(test)]
-mod tests;
-
 use futures::{FutureExt, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 use tracing::Instrument;

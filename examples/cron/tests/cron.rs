@@ -1,0 +1,27 @@
+use anyhow::Result;
+use unwedge_testkit::{Samples, TestOperator, checks::conversion::round_trips, until};
+
+#[test]
+fn no_version_loses_anything() -> Result<()> {
+    round_trips(&cron::conversion(), include_str!("../samples/tasks.yaml"))
+}
+
+#[tokio::test]
+async fn tasks_of_both_versions_are_defaulted_validated_and_scheduled() -> Result<()> {
+    let operator = TestOperator::start(env!("CARGO_BIN_EXE_cron")).await?;
+    let plane = operator.plane();
+    Samples::load("samples")?.apply(plane).await?;
+    let schedules = ["get", "cronjobs", "-o=jsonpath={range .items[*]}{.spec.schedule} {.spec.timeZone};{end}"];
+    until("both CronJobs", async || Ok(plane.kubectl(schedules).await? == "0 3 * * * Etc/UTC;30 7 * * * Etc/UTC;"))
+        .await?;
+
+    let edit = async |spec: &str| {
+        let patch = format!(r#"--patch={{"spec": {spec}}}"#);
+        plane.kubectl(["patch", "tasks.v1.example.unwedge.dev/report", "--type=merge", &patch]).await
+    };
+    let refused = edit(r#"{"hour": 24, "command": "other"}"#).await.unwrap_err().to_string();
+    assert!(refused.contains("spec.schedule.hour: must be") && refused.contains("spec.command: cannot"), "{refused}");
+    // A client that knows only v1 does not lose the minute.
+    edit(r#"{"hour": 8}"#).await?;
+    until("the new hour", async || Ok(plane.kubectl(schedules).await?.contains("30 8 * * *"))).await
+}
