@@ -44,6 +44,7 @@
 
 #![warn(missing_docs)]
 
+pub mod binding;
 mod cache;
 pub mod certs;
 mod client;

@@ -1,6 +1,7 @@
 //! Controllers: from a change to a key, from a key to a pass, and the handles that a pass works with.
 
 mod blueprint;
+mod borrowed;
 mod calls;
 mod context;
 mod core;

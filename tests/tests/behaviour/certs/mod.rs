@@ -1,7 +1,9 @@
-//! Certificates: issued, mended, renewed, published and mounted.
+//! Certificates: issued, mended, renewed, published and mounted. And bindings, whose webhook has one.
 
+mod bindings;
 mod issuing;
 mod publishing;
+mod rotation;
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -18,12 +18,12 @@ use crate::{
     key::Key,
 };
 
-fn path_of(entry: &Entry) -> String {
+pub(super) fn path_of(entry: &Entry) -> String {
     entry.api_type().path(entry.key.namespace(), &[entry.key.name()])
 }
 
 /// An object that was deleted under us is a lost race like any other: the watch is about to say so.
-fn as_race(fault: Fault) -> Error {
+pub(super) fn as_race(fault: Fault) -> Error {
     let is_gone = fault.code() == Some(404);
     let error = fault.into_error();
     if is_gone { error.retry(Retry::Conflict) } else { error }

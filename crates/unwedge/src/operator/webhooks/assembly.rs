@@ -26,7 +26,7 @@ type SetUp = Box<dyn FnOnce(&mut Vec<Blueprint>) -> Result<Box<dyn Endpoint>>>;
 
 pub(super) struct Assembly {
     pub env: Arc<Env>,
-    names: Names,
+    pub names: Names,
     pub clients: Option<Arc<dyn ClientCertVerifier>>,
     hooks: Vec<(Stage, Hook)>,
     routes: Vec<(String, Purpose, SetUp)>,

@@ -1,6 +1,7 @@
 //! Declares webhooks, and starts and drains their server.
 
 mod assembly;
+mod bindings;
 mod declare;
 mod files;
 mod running;

@@ -1,15 +1,45 @@
-//! Operators for the tests of certificates.
+//! Operators for the tests of certificates and bindings.
+
+mod binding;
 
 use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use unwedge::{
     Context, Handler, Operator, Outcome, Result,
     certs::{Certificate, ServingCertificate, Target, rustls},
+    webhook::{self, Hook, Mutator, Request, Verdict},
 };
 
 pub fn add(op: &mut Operator, variant: &str) {
+    match variant {
+        "bindings" => binding::add(op),
+        "rotating" => {
+            op.mutator(
+                Hook::new("stamp", [webhook::Target::of::<ConfigMap>()]).only_if("object.metadata.name == 'ledger'"),
+                |_| Stamp,
+            );
+            op.webhook_certificate(|_, certificate| certificate.lifetime(Duration::from_secs(24)));
+        }
+        _ => add_own_server(op, variant),
+    }
+}
+
+struct Stamp;
+
+impl Mutator for Stamp {
+    type Object = ConfigMap;
+
+    async fn mutate(&self, map: &mut ConfigMap, _: &Request<'_, ConfigMap>, _: &Context) -> Result<Verdict> {
+        let data = map.data.get_or_insert_default();
+        data.insert("seen".into(), data.get("text").cloned().unwrap_or_default());
+        Ok(Verdict::allow())
+    }
+}
+
+fn add_own_server(op: &mut Operator, variant: &str) {
     let mut certificate = Certificate::new("api");
     if let Ok(seconds) = std::env::var("LIFETIME") {
         certificate = certificate.lifetime(Duration::from_secs(seconds.parse().expect("LIFETIME is in seconds")));

@@ -1,0 +1,47 @@
+//! For the framework's controllers that work on objects which are not their own, through another's handle.
+
+use std::sync::Arc;
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{Context, Env, Reader, writes};
+use crate::{
+    cache::{Entry, Shard},
+    error::{Error, Result, Retry},
+};
+
+impl Context {
+    /// Replaces exactly this version of an object that the pass has read, and returns what was stored.
+    pub(crate) async fn replace(&self, entry: &Entry, mut object: Value) -> Result<Arc<Entry>> {
+        let (shard, api_type) = (self.shard_of(entry)?, entry.api_type());
+        (object["apiVersion"], object["kind"]) = (json!(api_type.api_version), json!(api_type.kind));
+        object["metadata"]["resourceVersion"] = json!(entry.version());
+        let uri = format!("{}?fieldManager={}", writes::path_of(entry), self.core.field_manager);
+        let written =
+            shard.pack(&self.core.client.write(Method::PUT, &uri, &object).await.map_err(writes::as_race)?)?;
+        self.note_write(&written, written.version() != entry.version());
+        Ok(written)
+    }
+
+    /// Merges annotations into exactly this version of an object that the pass has read.
+    pub(crate) async fn annotate(&self, entry: &Entry, annotations: Value) -> Result<()> {
+        writes::edit_metadata(self, &*self.shard_of(entry)?, entry, json!({"annotations": annotations})).await
+    }
+
+    fn shard_of(&self, entry: &Entry) -> Result<Arc<Shard>> {
+        let mut found = None;
+        self.core.each_shard_of(entry, |shard| found = Some(shard.clone()));
+        found.ok_or_else(|| Error::internal(format!("{} is no longer watched", entry.key)).retry(Retry::Conflict))
+    }
+}
+
+impl<T> Reader<T> {
+    /// Has every controller that has read through this handle let go of it, so that its watch can end.
+    pub(crate) fn recall(&self, env: &Env) {
+        for core in env.controllers() {
+            let router = core.routers.lock().remove(&self.feed.id);
+            drop(router);
+        }
+    }
+}
