@@ -56,20 +56,22 @@ impl Launch {
         let watched = self.settings.namespace.iter().map(|namespace| format!("--watch-namespaces={namespace}"));
         let install =
             [format!("--name={}", install_name(self.settings.workload)), format!("--buckets={}", self.buckets)];
-        places.map(String::from).into_iter().chain(install).chain(watched).collect()
+        let address = self.settings.webhook_address.map(|address| format!("--webhook-bind-address={address}"));
+        let certificate = self.settings.certificate.as_ref().map(|folder| format!("--webhook-cert-path={folder}"));
+        places.map(String::from).into_iter().chain(install).chain(watched).chain(address).chain(certificate).collect()
     }
 
     /// The same start, for a shell.
     pub fn command_line(&self) -> Result<String> {
         let mut words = vec!["env".to_owned(), "-i".to_owned()];
         words.extend(self.env().iter().map(|(name, value)| format!("{name}={value}")));
-        words.push(self.setup.program().path()?.display().to_string());
+        words.push(self.setup.program(self.settings.workload).path()?.display().to_string());
         words.extend(self.flags());
         Ok(shlex::try_join(words.iter().map(String::as_str))?)
     }
 
     pub fn start(&self) -> Result<Contender> {
-        let (program, log) = (self.setup.program().path()?, NamedTempFile::new()?);
+        let (program, log) = (self.setup.program(self.settings.workload).path()?, NamedTempFile::new()?);
         let mut command = Command::new(&program);
         // Nothing inherited may tune it, or lead it to a proxy or another cluster.
         command.env_clear().envs(self.env()).args(self.flags());

@@ -14,6 +14,8 @@ const PACKAGES: [&str; 3] = ["-punwedge-bench", "-punwedge-bench-ours", "-punwed
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {
     Unwedge,
+    /// Apart, so that the memory of the other rows is that of an operator with no webhooks.
+    Webhook,
     Cache,
     Kube,
     KubeMimalloc,
@@ -25,6 +27,7 @@ impl Program {
     fn name(self) -> &'static str {
         match self {
             Self::Unwedge => "bench-unwedge",
+            Self::Webhook => "bench-webhook",
             Self::Cache => "bench-cache",
             Self::Kube => "bench-kube",
             Self::KubeMimalloc => "bench-kube-mimalloc",

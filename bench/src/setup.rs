@@ -34,8 +34,9 @@ impl Setup {
         Self::Floor,
     ];
 
-    pub fn program(self) -> Program {
+    pub fn program(self, workload: Workload) -> Program {
         match self {
+            Self::Unwedge if matches!(workload, Workload::Defaulting | Workload::Validation) => Program::Webhook,
             Self::Unwedge => Program::Unwedge,
             Self::KubeDefault | Self::KubeMemory => Program::Kube,
             Self::KubeCpu => Program::KubeMimalloc,
@@ -63,6 +64,9 @@ impl Setup {
             Workload::SlimPods => matches!(self, Self::Unwedge | Self::KubeCpu | Self::KubeMemory),
             Workload::OwnedPods | Workload::Rounds => self == Self::Unwedge,
             Workload::PodLists => matches!(self, Self::Unwedge | Self::KubeCpu | Self::GoCpu),
+            Workload::Defaulting | Workload::Validation => {
+                matches!(self, Self::Unwedge | Self::GoDefault | Self::GoTuned | Self::GoCpu)
+            }
             Workload::Children => self != Self::Floor && !self.is_for_memory(),
         }
     }

@@ -62,6 +62,7 @@ impl Stage {
             {"apiGroups": [""], "resources": ["pods", "secrets"], "verbs": reads},
             {"apiGroups": [""], "resources": ["configmaps"], "verbs": writes},
             {"apiGroups": [Widget::group(&())], "resources": ["widgets", "widgets/status"], "verbs": writes},
+            {"apiGroups": ["admissionregistration.k8s.io"], "resources": ["*"], "verbs": reads},
             {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["list", "watch", "create", "patch", "delete"]},
         ]);
         let role = json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
@@ -128,7 +129,9 @@ impl Stage {
         let number = self.next_number();
         let patch = match self.load {
             Load::Widgets | Load::Parents => json!({"spec": {"revision": number}}),
-            Load::Pods | Load::Secrets => json!({"metadata": {"annotations": {"bench/edit": number.to_string()}}}),
+            Load::Pods | Load::Secrets | Load::Admission => {
+                json!({"metadata": {"annotations": {"bench/edit": number.to_string()}}})
+            }
         };
         self.patch(path, patch).await.map(|()| number)
     }

@@ -119,7 +119,9 @@ func addController(manager ctrl.Manager, s settings) error {
 		return addReader(manager, s, t, func(widget *Widget) int { return len(widget.Spec.Image) }, nil)
 	case "children":
 		return addParent(manager, s, t)
+	case "defaulting", "validation":
+		return addWebhook(manager, s)
 	default:
-		return fmt.Errorf("BENCH_WORKLOAD is %q; use pods, pod-lists, secrets, widgets or children", s.workload)
+		return fmt.Errorf("BENCH_WORKLOAD is %q; use pods, pod-lists, secrets, widgets, children, defaulting or validation", s.workload)
 	}
 }

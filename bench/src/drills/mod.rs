@@ -30,7 +30,7 @@ pub async fn run(args: &Args) -> Result<Findings> {
     setups.retain(|setup| !setup.is_tuned() && *setup != Setup::Floor);
     ensure!(!setups.is_empty(), "the drills are for unwedge, kube-default and go-default; name one in --contenders");
     ensure!(!args.check || setups.contains(&Setup::Unwedge), "--check needs unwedge among --contenders");
-    programs::build(args, setups.iter().map(|setup| setup.program())).await?;
+    programs::build(args, setups.iter().map(|setup| setup.program(unwedge_bench_common::Workload::Children))).await?;
 
     // Starting a plane takes a whole core, so all are started before any recovery is timed.
     progress(format!("starting {} planes", scripts.len()));

@@ -30,6 +30,8 @@ pub enum Load {
     Widgets,
     /// Widgets that get children.
     Parents,
+    /// Nothing: Pods are offered, and never stored.
+    Admission,
     Secrets,
 }
 
@@ -48,13 +50,14 @@ impl Load {
             Workload::Pods | Workload::SlimPods | Workload::OwnedPods | Workload::PodLists => Self::Pods,
             Workload::Widgets | Workload::Rounds => Self::Widgets,
             Workload::Children => Self::Parents,
+            Workload::Defaulting | Workload::Validation => Self::Admission,
             Workload::Secrets => Self::Secrets,
         }
     }
 
     pub fn path(self, namespace: Option<&str>) -> String {
         match self {
-            Self::Pods => Pod::url_path(&(), namespace),
+            Self::Pods | Self::Admission => Pod::url_path(&(), namespace),
             Self::Widgets | Self::Parents => Widget::url_path(&(), namespace),
             Self::Secrets => Secret::url_path(&(), namespace),
         }
@@ -67,6 +70,7 @@ impl Load {
             Self::Pods => Box::new(pods::drafts(rng, objects)),
             Self::Widgets => Box::new((0..objects).map(move |number| widget(&mut rng, namespace(number), number))),
             Self::Secrets => Box::new((0..objects / 2).map(move |number| secret(&mut rng, number))),
+            Self::Admission => Box::new(std::iter::empty()),
             Self::Parents => {
                 let writers = Setup::ALL.iter().filter(|setup| setup.runs(Workload::Children));
                 Box::new(writers.flat_map(move |&setup| parents(seed, setup, PARENTS)))

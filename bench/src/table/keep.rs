@@ -18,7 +18,9 @@ pub async fn keep(args: &Args) -> Result<()> {
     let mut stages = Vec::new();
     for load in plan.loads() {
         let stage = plan.start(load).await?;
-        for (setup, workload) in plan.blank.contenders_where(|cell| Load::of(cell.workload) == load) {
+        for (setup, workload) in
+            plan.blank.contenders_where(|cell| Load::of(cell.workload) == load && load != Load::Admission)
+        {
             println!("# {setup} on {workload}\n{}\n", stage.launch(setup, workload).await?.command_line()?);
         }
         stages.push(stage);
@@ -60,7 +62,7 @@ async fn measure(plan: &Plan<'_>, stages: &[Stage]) -> Result<()> {
 }
 
 async fn edit(plan: &Plan<'_>, stages: &[Stage]) -> Result<()> {
-    for stage in stages {
+    for stage in stages.iter().filter(|stage| stage.load != Load::Admission) {
         if stage.load != Load::Parents {
             progress(format!("sent {} edits of {:?}", watching::send_events(stage).await?, stage.load));
             continue;

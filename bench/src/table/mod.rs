@@ -1,5 +1,6 @@
 //! The main table: each row measured for each contender, and held against its target.
 
+mod admitting;
 mod chart;
 mod keep;
 mod rows;
@@ -79,7 +80,7 @@ impl<'a> Plan<'a> {
     }
 
     async fn build(&self) -> Result<()> {
-        programs::build(self.args, self.blank.cells().map(|cell| cell.setup.program())).await
+        programs::build(self.args, self.blank.cells().map(|cell| cell.setup.program(cell.workload))).await
     }
 
     fn loads(&self) -> BTreeSet<Load> {
@@ -97,6 +98,7 @@ impl<'a> Plan<'a> {
             watching::measure_lists(stage, sheet).await?;
             waiting::measure(stage, sheet, self.args.seed).await?;
             writing::measure(stage, sheet).await?;
+            admitting::measure(stage, sheet, self.args).await?;
             watching::measure(stage, sheet).await?;
         }
         Ok(machine::facts(self.args, &stage.plane).await)

@@ -1,7 +1,9 @@
 //! The rows of the table, and their targets.
 
 use serde::{Deserialize, Serialize};
-use unwedge_bench_common::Workload::{self, Children, OwnedPods, PodLists, Pods, Secrets, SlimPods, Widgets};
+use unwedge_bench_common::Workload::{
+    self, Children, Defaulting, OwnedPods, PodLists, Pods, Secrets, SlimPods, Validation, Widgets,
+};
 
 use self::{
     Measure::*,
@@ -25,13 +27,15 @@ pub enum Measure {
     EditP99,
     LabelList,
     IndexList,
+    CallCpu,
+    CallP99,
 }
 
 impl Measure {
     pub fn unit(self) -> &'static str {
         match self {
-            SyncCpu | BacklogWait | EditP99 => "ms",
-            EventCpu | ChangeCpu | LabelList | IndexList => "µs",
+            SyncCpu | BacklogWait | EditP99 | CallP99 => "ms",
+            EventCpu | ChangeCpu | LabelList | IndexList | CallCpu => "µs",
             SteadyRss | RelistRss => "MiB",
             SyncRequests | ChangeRequests | ChangeWrites | RestartWrites => "count",
         }
@@ -106,6 +110,10 @@ pub const ALL: &[Row] = &[
     row("restart-writes", Children, RestartWrites, AtMost(0.0), "A restart with all settled: writes"),
     row("wait-backlog", Widgets, BacklogWait, NoSlower, "A new object in a start-up backlog: time to its pass"),
     row("wait-edit", Widgets, EditP99, NoSlower, "Edit to pass, p99"),
+    row("admission-mutate-cpu", Defaulting, CallCpu, TimesLess(2.0), "Defaulting a Pod: CPU per call"),
+    row("admission-mutate-p99", Defaulting, CallP99, NoSlower, "Defaulting a Pod: the request's p99"),
+    row("admission-validate-cpu", Validation, CallCpu, TimesLess(2.0), "Validating a Pod: CPU per call"),
+    row("admission-validate-p99", Validation, CallP99, NoSlower, "Validating a Pod: the request's p99"),
     row("secrets-rss", Secrets, SteadyRss, ForInterest, "Secrets of random bytes: steady RSS"),
     row("secrets-sync", Secrets, SyncCpu, ForInterest, "Secrets of random bytes: CPU to sync"),
     row("secrets-event", Secrets, EventCpu, ForInterest, "Secrets of random bytes: CPU per event"),
@@ -123,7 +131,8 @@ impl Row {
     /// What this row shows for a set-up, if anything.
     pub fn cell(&self, setup: Setup) -> Option<Cell> {
         let workload = if setup == Setup::Unwedge { self.ours } else { self.theirs };
-        let is_left_out = self.is_against_go && setup.is_peer() && setup.program() != Program::ControllerRuntime;
+        let is_left_out =
+            self.is_against_go && setup.is_peer() && setup.program(workload) != Program::ControllerRuntime;
         let takes_part = !is_left_out && setup.runs(workload) && self.measure.suits(setup);
         takes_part.then_some(Cell { setup, workload, measure: self.measure })
     }

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use clap::{Parser, ValueEnum};
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,10 @@ pub enum Workload {
     Children,
     /// Gives every Widget a pass that waits, each time the ConfigMap `round` changes.
     Rounds,
+    /// A mutating webhook that adds a label and a variable to each Pod.
+    Defaulting,
+    /// A validating webhook that looks at the images of each Pod.
+    Validation,
 }
 
 impl std::fmt::Display for Workload {
@@ -47,11 +51,24 @@ pub struct Settings {
     pub namespace: Option<String>,
     #[arg(long, env = "BENCH_TUNED")]
     pub tuned: bool,
+    #[arg(long, env = "BENCH_WEBHOOK_ADDRESS")]
+    pub webhook_address: Option<SocketAddr>,
+    /// The folder with the webhook's `tls.crt` and `tls.key`.
+    #[arg(long, env = "BENCH_CERTIFICATE")]
+    pub certificate: Option<String>,
 }
 
 impl Settings {
     pub fn new(workload: Workload, objects: usize) -> Self {
-        Self { workload, objects, pause_micros: 0, namespace: None, tuned: false }
+        Self {
+            workload,
+            objects,
+            pause_micros: 0,
+            namespace: None,
+            tuned: false,
+            webhook_address: None,
+            certificate: None,
+        }
     }
 
     /// Reads the settings, and ends this process once its standard input closes, so that it is never left behind.
@@ -71,6 +88,8 @@ impl Settings {
             ("BENCH_TUNED", self.tuned.to_string()),
         ];
         env.extend(self.namespace.clone().map(|namespace| ("BENCH_NAMESPACE", namespace)));
+        env.extend(self.webhook_address.map(|address| ("BENCH_WEBHOOK_ADDRESS", address.to_string())));
+        env.extend(self.certificate.clone().map(|folder| ("BENCH_CERTIFICATE", folder)));
         env
     }
 

@@ -52,6 +52,7 @@ pub fn main(goal: Goal) -> Result<()> {
             Workload::Widgets => read::<Widget>(operator, |_, _| Ok(())).await,
             Workload::PodLists => read(operator, time_lists).await,
             Workload::Children => parent::run(operator).await,
+            Workload::Defaulting | Workload::Validation => bail!("kube-rs has no webhook server"),
             Workload::Rounds => bail!("kube-rs has no buckets; use the workload widgets"),
             Workload::OwnedPods => bail!("kube-rs cannot cache an object without decoding it; use the workload pods"),
         }

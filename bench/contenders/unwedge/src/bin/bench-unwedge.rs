@@ -26,6 +26,7 @@ fn main() -> ExitCode {
             pause: settings.pause().unwrap_or_default(),
             round: c.reads(Watch::all().named("round")),
         }),
+        Workload::Defaulting | Workload::Validation => panic!("bench-webhook has the webhooks"),
         Workload::Children => {
             op.controller("parent", |c| Parent { tally, children: c.owns(Watch::all()), status: c.status() })
         }
