@@ -32,6 +32,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let operator = built.operator.controller_manager().text_logs().start().await?;
     say(format!("{} runs as {}.", operator.name(), operator.user()))?;
     say("There is no kubelet, so no Pod runs: Deployments are marked as rolled out instead.")?;
+    if let Ok(router) = operator.router() {
+        say(format!("Its webhooks are called through {}, which stands in for their Service.", router.address()))?;
+    }
 
     let samples = built.samples.apply(operator.plane()).await?;
     say(format!("Applied {} objects from {}.", samples.len(), built.samples_path.display()))?;

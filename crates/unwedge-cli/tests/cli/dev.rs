@@ -28,6 +28,16 @@ async fn once_settles_the_samples_of_the_package_in_this_folder() -> Result<()> 
 }
 
 #[tokio::test]
+async fn webhooks_are_wired_up_before_the_samples_are_applied() -> Result<()> {
+    let ended = Desk::new()?.run(&["dev", "-p", "cron", "--once"]).await?;
+    assert_eq!(ended.code, Some(0), "{ended:#?}");
+    for line in ["Its webhooks are called through 127.0.0.1:", "2 done, 0 waiting"] {
+        assert!(ended.stdout.contains(line), "{ended:#?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn once_fails_with_the_reason_and_escapes_what_users_wrote() -> Result<()> {
     let desk = Desk::new()?;
     let sly = GREETING.replace("odd", "sly").replace("blank", r#""a\e[2Jb""#);

@@ -193,7 +193,11 @@ impl Endpoint for Admission {
         self.admit(call).boxed()
     }
 
-    fn state(&self) -> Option<(&Gate, bool)> {
-        Some((&self.gate, self.handler.0.is_ready()))
+    fn gate(&self) -> Option<&Gate> {
+        Some(&self.gate)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.handler.0.is_ready()
     }
 }

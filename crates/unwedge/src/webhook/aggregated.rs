@@ -115,8 +115,8 @@ impl<H: ApiHandler> Endpoint for Aggregated<H> {
         .boxed()
     }
 
-    fn state(&self) -> Option<(&Gate, bool)> {
-        Some((&self.gate, true))
+    fn gate(&self) -> Option<&Gate> {
+        Some(&self.gate)
     }
 }
 

@@ -6,10 +6,9 @@ use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    patch::items,
     request::read_review,
     server::{Answer, Call, Endpoint},
 };
@@ -162,13 +161,16 @@ impl Conversion {
         if let Some(why) = read.err().or(uid.is_empty().then_some(Stop::Bad("it has no request with a uid"))) {
             return Ok(Answer::malformed(&why));
         }
+        let Ok(objects) = serde_json::from_slice::<Option<Vec<&RawValue>>>(objects) else {
+            return Ok(Answer::malformed(&Stop::Bad("it has no list of objects")));
+        };
         let mut body = format!(
             r#"{{"apiVersion":{},"kind":"ConversionReview","response":{{"uid":{},"result":{{"status":"Success"}},"convertedObjects":["#,
             json!(api_version), json!(uid)
         ).into_bytes();
         // One at a time, so that a long list is never held decoded, and other calls get their turns.
-        for (at, object) in items(objects).into_iter().enumerate() {
-            let Ok(object @ Value::Object(_)) = serde_json::from_slice(object) else {
+        for (at, object) in objects.into_iter().flatten().enumerate() {
+            let Ok(object @ Value::Object(_)) = serde_json::from_str(object.get()) else {
                 return Ok(Answer::malformed(&Stop::Bad("one of its objects is malformed, or nested too deeply")));
             };
             let converted = self.convert(&object, &wanted).map_err(|error| {

@@ -37,8 +37,8 @@ impl Gate {
     }
 
     /// Why the replica is not ready. Once it has been, it stays so: a later fault must not take all admission down.
-    pub(super) fn unreadiness(&self, is_handler_ready: bool) -> Option<&'static str> {
-        let error = (!self.was_ready.load(Relaxed)).then(|| self.age(None, is_handler_ready).err()).flatten();
+    pub(super) fn unreadiness(&self, is_handler_ready: impl FnOnce() -> bool) -> Option<&'static str> {
+        let error = (!self.was_ready.load(Relaxed)).then(|| self.age(None, is_handler_ready()).err()).flatten();
         self.was_ready.fetch_or(error.is_none(), Relaxed);
         error.map(|error| error.reason_word())
     }

@@ -134,7 +134,7 @@ impl Patch {
 fn in_order_of<'a>(sent: &[Json<'_>], mut before: Vec<Json<'a>>) -> Option<Vec<Json<'a>>> {
     (sent.len() == before.len()).then_some(())?;
     for (at, item) in sent.iter().enumerate() {
-        let fitting = before[at..].iter().take(FAR_AHEAD).position(|view| may_be_view_of(item, view));
+        let fitting = before[at..].iter().take(FAR_AHEAD).position(|view| view == item || may_be_view_of(item, view));
         // If none fits, the type spells one of its values otherwise.
         let fitting = fitting.or((!is_named_apart(item, before[at])).then_some(0))?;
         before[at..=at + fitting].rotate_right(1);
@@ -214,7 +214,7 @@ fn members(json: Json<'_>) -> Vec<(Cow<'_, str>, Json<'_>)> {
 }
 
 /// Empty for what is not a list.
-pub(super) fn items(json: Json<'_>) -> Vec<Json<'_>> {
+fn items(json: Json<'_>) -> Vec<Json<'_>> {
     let mut cursor = Cursor(json.strip_prefix(b"[").unwrap_or_default());
     std::iter::from_fn(|| cursor.value().ok().filter(|_| cursor.eat(b',').is_ok())).collect()
 }

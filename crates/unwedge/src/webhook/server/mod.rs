@@ -82,11 +82,12 @@ impl Server {
     /// A first list may be failing for want of our own conversion, which gets no calls until the replica is ready.
     pub fn unreadiness(&self) -> Option<&'static str> {
         let converts = self.routes.iter().any(|route| route.purpose == Purpose::Conversion);
-        let states = || self.routes.iter().filter_map(|route| route.endpoint.state());
-        if converts && states().any(|(gate, _)| gate.is_refused()) {
-            states().for_each(|(gate, _)| gate.waive_readiness());
+        let gates = || self.routes.iter().filter_map(|route| route.endpoint.gate());
+        if converts && gates().any(|gate| gate.is_refused()) {
+            gates().for_each(|gate| gate.waive_readiness());
         }
-        states().filter_map(|(gate, is_handler_ready)| gate.unreadiness(is_handler_ready)).min()
+        let unreadiness = |Route { endpoint, .. }: &Route| endpoint.gate()?.unreadiness(|| endpoint.is_ready());
+        self.routes.iter().filter_map(unreadiness).min()
     }
 
     /// Goes on serving until no call has come for `quiet`, since calls reach a pod for a while after it turns unready.

@@ -43,9 +43,14 @@ pub(crate) struct Call<'a> {
 pub(crate) trait Endpoint: Send + Sync {
     fn answer<'a>(&'a self, call: &'a Call<'a>) -> BoxFuture<'a, Result<Answer>>;
 
-    /// What its calls wait for, and whether its handler's own state is ready.
-    fn state(&self) -> Option<(&Gate, bool)> {
+    /// What its calls wait for.
+    fn gate(&self) -> Option<&Gate> {
         None
+    }
+
+    /// Whether its handler's own state is built.
+    fn is_ready(&self) -> bool {
+        true
     }
 }
 
