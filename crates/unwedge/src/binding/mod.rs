@@ -58,7 +58,7 @@ pub trait Binding:
     fn inject(&self, pod: &mut PodTemplateSpec) -> Result<()>;
 
     /// Adjusts the webhook. By default it spares `kube-system`, and while the operator is down, no workload of a bound
-    /// type can be written. Whatever the webhook skips is bound a moment after it is stored.
+    /// kind can be created or given a new template. Whatever the webhook skips is bound a moment after it is stored.
     fn hook(hook: Hook) -> Hook {
         hook
     }

@@ -149,7 +149,19 @@ async fn workloads_are_bound_at_admission_and_in_place_and_get_back_exactly_what
     delete(&rig, &one).await?;
     assert_eq!(env(&rig, &new).await?, "own=0 all=mine later=4");
 
-    // It stops matching, and the finalizer of the last binding is forced off.
+    // A rollback to a template from before a change comes out right, and kubectl hears of a value that is kept.
+    comes_to_have(&rig, &old, "own=0 all=3").await?;
+    merge(&rig, &old, json!({"spec": bound["spec"]})).await?;
+    assert_eq!(env(&rig, &old).await?, "own=0 all=3");
+    let said = rig
+        .plane()
+        .kubectl_command()?
+        .args(["set", "env", "deployment/old", "all=mine", "--dry-run=server"])
+        .output()
+        .await?;
+    assert!(String::from_utf8(said.stderr)?.contains("Extra all leaves spec.containers[app].env[all] as it is"));
+
+    // It stops matching. Then the finalizer of the last binding is forced off, unseen.
     merge(&rig, &old, json!({"metadata": {"labels": {"bound": "no"}}})).await?;
     comes_to_have(&rig, &old, "own=0").await?;
     delete(&rig, &all).await?;
@@ -209,9 +221,23 @@ async fn any_kind_with_a_template_can_be_bound_and_a_bad_subject_costs_only_its_
     delete(&rig, &jobs).await?;
     assert_eq!((env(&rig, &early).await?, env(&rig, &late).await?), ("own=0".into(), "own=0 jobs=2".into()));
 
+    // A binding that cannot be decoded keeps what it has added, and stops no other.
+    let other = bind(&rig, "other", selected("batch/v1", "CronJob"), "2").await?;
+    is(&rig, &other, "Ready").await?;
+    rig.plane().loosen_schema(EXTRAS).await?;
+    until("the looser schema", async || merge(&rig, &other, json!({"spec": {"value": 7}})).await.map(|()| true))
+        .await?;
+    rig.cause(|cause| cause.reason == "Undecodable").await?;
+    merge(&rig, &moving, json!({"spec": {"value": "3"}})).await?;
+    comes_to_have(&rig, &nightly, "own=0 moving=3 other=2").await?;
+    merge(&rig, &other, json!({"spec": {"value": "2"}})).await?;
+    delete(&rig, &other).await?;
+    rig.reinstall().await?;
+
     // While the operator is down, the subject becomes a custom type, which comes later still.
     rig.stop().await?;
-    bind(&rig, "moving", selected("test.unwedge.dev/v1", "Function"), "1").await?;
+    merge(&rig, &moving, json!({"spec": {"subject": selected("test.unwedge.dev/v1", "Function"), "value": "1"}}))
+        .await?;
     rig.run().await?;
     is(&rig, &moving, "TypeMissing").await?;
     comes_to_have(&rig, &nightly, "own=0").await?;
@@ -244,9 +270,15 @@ async fn admission_waits_for_the_bindings_and_never_lets_a_workload_through_unbo
     is(&rig, &bind(&rig, "all", selected("apps/v1", "Deployment"), "1").await?, "Ready").await?;
     rig.plane().admission_settled().await?;
 
+    // While it is down, a workload can still be scaled, but gets no new template.
+    let running = apply(&rig, &deployment("running")).await?;
+    rig.stop().await?;
+    merge(&rig, &running, json!({"spec": {"replicas": 3}})).await?;
+    assert!(merge(&rig, &running, json!({"spec": {"template": {"spec": {"hostname": "new"}}}})).await.is_err());
+
     // A replica that cannot list them is not ready, and takes no rule away.
     rig.revoke(Rights::Type(EXTRAS)).await?;
-    rig.restart().await?;
+    rig.run().await?;
     rig.cause(|cause| cause.reason == "Forbidden").await?;
     assert!(!rig.is_ready().await? && apply(&rig, &deployment("early")).await.is_err());
     assert_eq!(rules(&rig).await?, "deployments");

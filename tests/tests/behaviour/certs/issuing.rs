@@ -40,7 +40,7 @@ async fn replicas_settle_on_one_ca_and_mend_the_secret_without_losing_callers() 
     rig.cause(|cause| cause.subject == SubjectKind::Certificate && cause.state == State::Waiting).await?;
     rig.reinstall().await?;
     let bundle = all_serve_the_secret(&[&rig, &second]).await?;
-    rig.calm().await?;
+    until("no problem to remain", async || Ok(rig.status().await?.causes.is_empty())).await?;
     assert_eq!(certificates(&bundle).len(), 1);
     assert!(certificates(&bundle)[0].windows(10).any(|bytes| bytes == b"Gateway CA"));
     for host in ["gateway", "gateway.widgets.svc.cluster.local", "127.0.0.1"] {

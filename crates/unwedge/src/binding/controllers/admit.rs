@@ -29,7 +29,10 @@ impl<B: Binding> Mutator for Admit<B> {
         let (kind, binding) = (request.kind(), B::kind(&()));
         let kind = Kind::new(&kind.group, &kind.kind);
         let wishes = self.0.wishes(cx, &kind, workload)?;
-        let settled = self.0.ledger(&kind).settle(workload, &wishes).unwrap_or_default();
+        let settled = self.0.ledger(&kind).settle(workload, &wishes).unwrap_or_else(|error| {
+            wishes.keys().for_each(|name| verdict.warn(format!("{binding} {name} was not applied: {error}")));
+            Default::default()
+        });
         for (name, error) in settled.failed {
             verdict.warn(format!("{binding} {name} was not applied: {error}"));
         }

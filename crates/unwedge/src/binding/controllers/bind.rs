@@ -48,9 +48,8 @@ impl<B: Binding> Bind<B> {
     async fn bind(&self, cx: &Context, kind: &Kind, found: &Cached<Value>) -> Result<()> {
         let name = cx.key().name();
         let settled = self.catalog.settle_stored(cx, kind, found, |outdated, _| outdated == name).await;
-        let untemplated = || Error::internal("it has no pod template").reason("NoPodTemplate").permanent();
-        let failure = settled.and_then(|settled| settled.ok_or_else(untemplated)).map(|mut it| it.failed.remove(name));
-        failure.unwrap_or_else(Some).map_or(Ok(()), |error| Err(error.within(format!("cannot bind {found:?}"))))
+        let failure = settled.map_or_else(Some, |mut settled| settled.failed.remove(name));
+        failure.map_or(Ok(()), |error| Err(error.within(format!("cannot bind {found:?}"))))
     }
 
     /// Waits while a workload of this kind that is not `chosen` holds the binding's additions.

@@ -33,11 +33,15 @@ use crate::{
     webhook::{Hook, Targets},
 };
 
+/// Lets scaling and the like through without a call, and so also while the operator is down.
+const TEMPLATE_MAY_DIFFER: &str =
+    "oldObject == null || !object.?spec.?template.hasValue() || object.?spec.?template != oldObject.?spec.?template";
+
 /// Returns the webhook that is to have an [`Admit`], and the controllers. `configuration` is asked at their set-up.
 pub(crate) fn declare<B: Binding>(configuration: impl FnOnce() -> String + 'static) -> (Hook, [Draft; 2]) {
     let (name, targets) = (B::plural(&()).into_owned(), Targets::default());
     let spared = Expression::NotIn("kubernetes.io/metadata.name".into(), ["kube-system".into()].into());
-    let hook = B::hook(Hook::changing(&name, &targets).namespace_selector(spared));
+    let hook = B::hook(Hook::changing(&name, &targets).namespace_selector(spared).only_if(TEMPLATE_MAY_DIFFER));
     let registry = Arc::<Registry>::default();
     let (shared, own_hook, binder) = (registry.clone(), hook.clone(), name.clone());
     let drafts = [
@@ -55,15 +59,14 @@ impl<B: Binding> Catalog<B> {
         kind: &Kind,
         found: &Cached<Value>,
         is_needed: impl Fn(&String, &Wishes) -> bool,
-    ) -> Result<Option<Settled>> {
+    ) -> Result<Settled> {
         let (ledger, mut workload): (_, Value) = (self.ledger(kind), found.entry.decode()?);
         let wishes = self.wishes(cx, kind, &workload)?;
-        let must_write =
-            |settled: &Option<Settled>| settled.iter().flat_map(|it| &it.outdated).any(|name| is_needed(name, &wishes));
-        let settled = ledger.settle(&mut workload, &wishes);
+        let must_write = |settled: &Settled| settled.outdated.iter().any(|name| is_needed(name, &wishes));
+        let settled = ledger.settle(&mut workload, &wishes)?;
         if must_write(&settled) {
             let stored = cx.replace(&found.entry, workload).await?;
-            if must_write(&ledger.settle(&mut stored.decode()?, &wishes)) {
+            if must_write(&ledger.settle(&mut stored.decode()?, &wishes)?) {
                 let error = Error::internal("what was stored is not what was sent").reason("NotKept").waiting();
                 return Err(
                     error.fix("if it lasts, look for a webhook that changes it back, or a schema that lacks a field")

@@ -50,7 +50,9 @@ impl<B: Binding> Unbind<B> {
 
 impl<B: Binding> Handler for Unbind<B> {
     async fn handle(&self, cx: &Context) -> Result<Outcome> {
-        if let Some(found) = self.workloads.find(cx, cx.key())?.filter(|found| !found.is_deleting()) {
+        if let Some(found) = self.workloads.find(cx, cx.key())?.filter(|found| !found.is_deleting())
+            && !self.catalog.ledger(&self.kind).bindings(&found.entry.decode()?).is_empty()
+        {
             self.catalog.settle_stored(cx, &self.kind, &found, |name, wishes| !wishes.contains_key(name)).await?;
         }
         Ok(Outcome::Done)

@@ -28,6 +28,8 @@ use crate::{
 
 /// Where most workloads, a CronJob and a PodTemplate have their template.
 const TEMPLATES: [&str; 3] = ["/spec/template", "/spec/jobTemplate/spec/template", "/template"];
+/// Each addition is searched for in its list, and whoever writes a workload must not be able to hold the thread.
+const MAX_ITEMS: usize = 2000;
 
 pub(super) type Inject = Box<dyn Fn(&mut PodTemplateSpec) -> Result<()> + Send + Sync>;
 /// The bindings of one workload, by name. None is one that cannot be read, whose additions stay as they are.
@@ -60,14 +62,31 @@ fn place_of_template(workload: &Value) -> Option<&'static str> {
     TEMPLATES.into_iter().find(|place| workload.pointer(place).is_some_and(|it| it["spec"]["containers"].is_array()))
 }
 
+fn items_in(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.len() + items.iter().map(items_in).sum::<usize>(),
+        Value::Object(fields) => fields.values().map(items_in).sum(),
+        _ => 0,
+    }
+}
+
 impl Ledger {
     /// The names of the bindings that have added to a workload.
     pub fn bindings(&self, workload: &Value) -> Vec<String> {
-        self.read(workload).remove(&self.kind.0).unwrap_or_default().into_keys().collect()
+        let entries = template_of(workload).and_then(|_| self.read(workload).remove(&self.kind.0));
+        entries.unwrap_or_default().into_keys().collect()
     }
 
-    /// None if the workload has no pod template.
-    pub fn settle(&self, workload: &mut Value, wishes: &Wishes) -> Option<Settled> {
+    pub fn settle(&self, workload: &mut Value, wishes: &Wishes) -> Result<Settled> {
+        if template_of(workload).is_some_and(|template| items_in(template) > MAX_ITEMS) {
+            let error = Error::internal(format!("the lists of its pod template have more than {MAX_ITEMS} items"));
+            return Err(error.reason("TemplateTooLarge").fix("shorten them, as with envFrom").permanent());
+        }
+        let untemplated = || Error::internal("it has no pod template").reason("NoPodTemplate").permanent();
+        self.settle_template(workload, wishes).ok_or_else(untemplated)
+    }
+
+    fn settle_template(&self, workload: &mut Value, wishes: &Wishes) -> Option<Settled> {
         let (place, mut all, mut settled) = (place_of_template(workload)?, self.read(workload), Settled::default());
         let old = all.remove(&self.kind.0).unwrap_or_default();
         let mut bare = workload.clone();

@@ -133,7 +133,7 @@ fn a_ledger_that_is_another_kinds_or_is_damaged_undoes_nothing() {
     let mut bound = app(json!({}));
     settle(&mut bound, [("a", pushing("A", "1"))]);
     let mut copy = bound.clone();
-    ledger("apps", "ReplicaSet").settle(&mut copy, &Wishes::new());
+    ledger("apps", "ReplicaSet").settle(&mut copy, &Wishes::new()).unwrap();
     assert_eq!(copy, bound);
 
     let forged = r#"{"deployment.apps": {"a": [{"at": [], "value": 1}, {"at": ["spec", {}, "x"], "value": null}]}}"#;
@@ -148,12 +148,22 @@ fn a_ledger_that_is_another_kinds_or_is_damaged_undoes_nothing() {
 fn a_custom_type_keeps_its_unknown_fields_and_has_the_ledger_in_its_own_metadata() {
     let own = json!({"metadata": {}, "spec": {"template": {"spec": {"containers": [{"odd": 1}], "concurrency": 2}}}});
     let (mut bound, ledger) = (own.clone(), ledger("example.com", "Function"));
-    ledger.settle(&mut bound, &[("a".into(), pushing("A", "1"))].into());
+    ledger.settle(&mut bound, &[("a".into(), pushing("A", "1"))].into()).unwrap();
     assert_eq!(pod(&mut bound)["containers"], json!([{"odd": 1, "env": [variable("A", "1")]}]));
     assert!(bound["metadata"]["annotations"][ANNOTATION].is_string());
-    ledger.settle(&mut bound, &Wishes::new());
+    ledger.settle(&mut bound, &Wishes::new()).unwrap();
     assert_eq!(bound, own);
-    assert!(ledger.settle(&mut json!({"spec": {"template": "text"}}), &Wishes::new()).is_none());
+    assert!(ledger.settle(&mut json!({"spec": {"template": "text"}}), &Wishes::new()).is_err());
+}
+
+#[test]
+fn a_template_past_the_limit_is_refused_and_left_alone() {
+    let containers = (0..=MAX_ITEMS).map(|number| json!({"name": format!("c{number}")})).collect::<Vec<_>>();
+    let (wishes, ledger) = ([("a".into(), pushing("A", "1"))].into(), ledger("apps", "Deployment"));
+    let mut large = workload(json!({"containers": containers}));
+    let own = large.clone();
+    assert_eq!(ledger.settle(&mut large, &wishes).err().map(|error| error.reason_word()), Some("TemplateTooLarge"));
+    assert_eq!(large, own);
 }
 
 /// Few names and values, so that workloads and bindings often meet.
@@ -199,14 +209,14 @@ proptest! {
         for bindings in history {
             let inject = |(pod, pushes): (Value, bool)| if pushes { pushing("a", "2") } else { merging(pod) };
             let wishes = bindings.into_iter().map(|(name, binding)| (name, inject(binding))).collect();
-            ledger.settle(&mut bound, &wishes);
+            ledger.settle(&mut bound, &wishes).unwrap();
 
             let (mut afresh, mut again, mut unbound) = (own.clone(), bound.clone(), bound.clone());
-            ledger.settle(&mut afresh, &wishes);
+            ledger.settle(&mut afresh, &wishes).unwrap();
             prop_assert_eq!(sorted(afresh), sorted(bound.clone()));
             prop_assert!(ledger.settle(&mut again, &wishes).unwrap().outdated.is_empty());
             prop_assert_eq!(&again, &bound);
-            ledger.settle(&mut unbound, &Wishes::new());
+            ledger.settle(&mut unbound, &Wishes::new()).unwrap();
             prop_assert_eq!(&unbound, &own);
         }
     }
