@@ -12,6 +12,7 @@ use crate::{
     client::Credentials,
     controller::{Install, is_dns_label},
     leader::Part,
+    settings,
 };
 
 /// Leaves room for a purpose after it, within the 63 characters of a label.
@@ -228,10 +229,11 @@ fn loopback_address(text: &str) -> Result<Address, String> {
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    let parsed =
-        text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
-    let is_sane = |duration: &Duration| *duration <= Duration::from_secs(365 * 24 * 3600);
-    parsed.filter(is_sane).ok_or_else(|| "write it with a unit, such as 30s, 15m or 1h30m, up to a year".into())
+    match settings::duration(text.trim()) {
+        Ok(duration) if duration <= Duration::from_secs(365 * 24 * 3600) => Ok(duration),
+        Ok(_) => Err("it is more than a year".into()),
+        Err(why) => Err(format!("{why}; write it with a unit, such as 30s, 15m or 1h30m")),
+    }
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {

@@ -14,6 +14,7 @@ pub(crate) use fault::FaultKind;
 pub(crate) use keeper::Keeper;
 pub(crate) use levels::LogLevels;
 pub use live::Live;
+pub(crate) use scalars::duration;
 
 /// The name of an install's settings ConfigMap, which is in the install's namespace.
 pub(crate) fn config_map_name(install: &str) -> String {

@@ -40,7 +40,7 @@ pub(super) fn float(word: &str) -> Result<f64, String> {
     })
 }
 
-pub(super) fn duration(word: &str) -> Result<Duration, String> {
+pub(crate) fn duration(word: &str) -> Result<Duration, String> {
     match float(word) {
         Ok(0.0) => return Ok(Duration::ZERO),
         Ok(_) => return Err("it has no unit".into()),
