@@ -80,6 +80,13 @@ impl Schema {
             let fix = "rename it; a key has letters, digits, '-', '_' and '.', and log-level and _example are taken";
             return Err(unfit(&format!("{key:?} cannot be the key of a setting"), fix));
         }
+        // The example would give `null` as its default.
+        let is_skipped = |(key, setting): &(&String, &Setting)| {
+            self.defaults.get(key).is_none() && !matches!(setting.shape, Shape::Optional(_) | Shape::Yaml)
+        };
+        if let Some((key, _)) = self.settings.iter().find(is_skipped) {
+            return Err(unfit(&format!("its default leaves out `{key}`"), "remove that field's skip_serializing"));
+        }
         let refused = |why| unfit(&format!("it refuses its own default: {why}"), "make Default and Deserialize agree");
         (self.accepts)(&self.defaults).map_err(refused)
     }

@@ -318,3 +318,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn only_an_option_may_be_left_out_of_the_default() {
+    #[derive(Default, Serialize, Deserialize, JsonSchema)]
+    struct Sparse {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        limit: Option<u8>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        names: Vec<String>,
+    }
+    let faults = example_faults::<Sparse>(None);
+    assert!(faults.len() == 1 && faults[0].contains("its default leaves out `names`"), "{faults:?}");
+}
