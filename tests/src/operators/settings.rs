@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use unwedge::{Context, Operator, Outcome, Reconciler, Result, settings::Live};
+use unwedge::{
+    Context, Operator, Outcome, Reconciler, Result,
+    settings::Live,
+    webhook::{Hook, Request, Target, Validator, Verdict, WhenStale},
+};
 
 use crate::widget::{Widget, is_on};
 
@@ -30,6 +34,10 @@ pub fn add(op: &mut Operator, variant: &str) {
     match variant {
         "levels-only" => drop(op.settings::<()>()),
         "unfit" => drop(op.settings::<String>()),
+        "doorman" => {
+            let (settings, hook) = (op.settings(), Hook::new("doorman", [Target::of::<Widget>()]).after("settings"));
+            op.validator(hook.tolerate_staleness(Duration::from_secs(3600), WhenStale::Wait), |_| Doorman(settings));
+        }
         _ => {
             let settings = op.settings();
             op.controller("widget", |_| Speaker(settings));
@@ -53,6 +61,8 @@ impl Reconciler for Speaker {
     async fn reconcile(&self, widget: &Widget, cx: &Context) -> Result<Outcome> {
         tracing::info!("begin");
         tracing::debug!("detail");
+        tracing::info!(target: "hypervisor::pool", "named like a library");
+        tracing::error!(target: "hyper::proto", "from a library");
         if widget.spec.act != "ignore" {
             self.log(cx)?;
         }
@@ -63,5 +73,20 @@ impl Reconciler for Speaker {
             self.log(cx)?;
         }
         Ok(Outcome::Done)
+    }
+}
+
+/// Denies everything, with the greeting.
+struct Doorman(Live<Settings>);
+
+impl Validator for Doorman {
+    type Object = Widget;
+
+    async fn validate(&self, _: &Request<'_, Widget>, cx: &Context) -> Result<Verdict> {
+        Ok(Verdict::deny(403, "Forbidden", format!("<{}>", self.0.get(cx)?.greeting)))
+    }
+
+    fn is_ready(&self) -> bool {
+        self.0.is_ready()
     }
 }

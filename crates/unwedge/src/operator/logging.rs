@@ -7,12 +7,11 @@ use serde_json::Value;
 use tracing::{
     Event, Level, Subscriber,
     field::{Field, Visit},
-    level_filters::LevelFilter,
     span,
 };
 use tracing_subscriber::{
     Layer, Registry,
-    filter::Targets,
+    filter::{Targets, filter_fn},
     fmt,
     layer::{Context, SubscriberExt},
     registry::LookupSpan,
@@ -24,7 +23,8 @@ use super::args::LogFormat;
 use crate::settings::LogLevels;
 
 /// These log headers and bodies, so tokens and Secrets too. What they know reaches the log through our errors.
-const SILENCED: [&str; 6] = ["h2", "hyper", "hyper_util", "kube_client", "rustls", "tower"];
+const SILENCED: [&str; 8] =
+    ["h2", "hyper", "hyper_rustls", "hyper_util", "kube_client", "rustls", "tower", "tower_http"];
 
 /// The means to change the levels, and the level of the command line.
 static LEVELS: OnceLock<(reload::Handle<Targets, Registry>, Level)> = OnceLock::new();
@@ -38,7 +38,8 @@ pub(super) fn start(format: LogFormat, level: Level) {
     };
     // Each call site remembers the verdict until the next reload, so a line that is off takes no lock.
     let (levels, handle) = reload::Layer::new(targets(&LogLevels::default(), level));
-    if tracing_subscriber::registry().with(levels).with(lines).try_init().is_ok() {
+    let silence = filter_fn(|line| !is_silenced(line.target()));
+    if tracing_subscriber::registry().with(levels).with(silence).with(lines).try_init().is_ok() {
         LEVELS.get_or_init(|| (handle, level));
     }
 }
@@ -51,10 +52,12 @@ pub(super) fn set_levels(levels: &LogLevels) {
 }
 
 fn targets(levels: &LogLevels, flag: Level) -> Targets {
-    // The longest match wins, so a module inside a silenced crate would be heard.
-    let modules = levels.modules.iter().filter(|(module, _)| !SILENCED.iter().any(|name| module.starts_with(name)));
-    let targets = Targets::new().with_default(levels.default.unwrap_or(flag.into())).with_targets(modules.cloned());
-    targets.with_targets(SILENCED.map(|target| (target, LevelFilter::OFF)))
+    Targets::new().with_default(levels.default.unwrap_or(flag.into())).with_targets(levels.modules.iter().cloned())
+}
+
+/// By the crate's whole name. `Targets` goes by prefix, and would silence an operator named `hypervisor` too.
+fn is_silenced(target: &str) -> bool {
+    target.split("::").next().is_some_and(|name| SILENCED.contains(&name))
 }
 
 /// Puts a span's fields beside the event's, so that one query finds an author's lines and ours. The stock format
@@ -126,20 +129,5 @@ impl Visit for Fields {
 
     fn record_f64(&mut self, field: &Field, value: f64) {
         self.set(field.name(), value);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_setting_lets_the_http_libraries_log() {
-        let modules = ["kube", "kube_client", "kube_client::client", "h2::codec", "shop"];
-        let levels = LogLevels { default: None, modules: modules.map(|it| (it.into(), LevelFilter::TRACE)).into() };
-        let targets = targets(&levels, Level::INFO);
-        assert!(!targets.would_enable("kube_client::client::builder", &Level::ERROR));
-        assert!(!targets.would_enable("h2::codec", &Level::ERROR));
-        assert!(targets.would_enable("shop::cart", &Level::TRACE) && !targets.would_enable("other", &Level::DEBUG));
     }
 }

@@ -48,6 +48,26 @@ impl<T: SettingsType> Live<T> {
         cx.snapshot(|| self.latest(cx)).map_err(|error| error.at(origin))
     }
 
+    /// Whether there have been good settings since the start.
+    ///
+    /// Return it from the `is_ready` of a webhook handler that reads them. A replica that starts with a bad value then
+    /// stays unready, and takes no calls from one that still has the last good settings.
+    ///
+    /// ```
+    /// # use unwedge::{Context, Result, settings::Live, webhook::{Request, Validator, Verdict}};
+    /// # struct Quota(Live<()>);
+    /// impl Validator for Quota {
+    /// #   type Object = kube::core::DynamicObject;
+    /// #   async fn validate(&self, _: &Request<'_, Self::Object>, _: &Context) -> Result<Verdict> { Ok(Verdict::allow()) }
+    ///     fn is_ready(&self) -> bool {
+    ///         self.0.is_ready()
+    ///     }
+    /// }
+    /// ```
+    pub fn is_ready(&self) -> bool {
+        self.0.memory.lock().settings.is_ok()
+    }
+
     /// Judges any ConfigMap, with [`Schema::check`].
     pub(crate) fn schema(&self) -> &Arc<Schema> {
         &self.0.schema

@@ -30,7 +30,7 @@ async fn a_change_reaches_the_passes_that_read_it_and_none_halfway() -> Result<(
     assert_eq!(((rig.passes("reader"), rig.passes("aloof")), passes.1), (passes, 1));
     assert!(rig.lines("detail").is_empty());
 
-    set(&rig, json!({"log-level": "test-operator=debug", "greeting": "ho"})).await?;
+    set(&rig, json!({"log-level": "test-operator=debug,hyper::proto=trace", "greeting": "ho"})).await?;
     rig.reads("reader", "ho 90s true").await?;
     rig.calm().await?;
     let (details, ours) = (rig.lines("detail").len(), rig.lines("done").len());
@@ -53,6 +53,7 @@ async fn a_change_reaches_the_passes_that_read_it_and_none_halfway() -> Result<(
     let reads = rig.lines("read").into_iter().filter(|line| line["name"] == "slow").map(|line| line["found"].clone());
     assert_eq!(reads.collect::<Vec<_>>(), ["hey 90s true", "hey 90s true", "bye 90s true", "bye 90s true"]);
     assert_eq!(rig.lines("detail").len(), details);
+    assert!(rig.lines("from a library").is_empty() && !rig.lines("named like a library").is_empty());
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Settings that follow a ConfigMap.
 
+mod calls;
 mod edits;
 mod install;
 
