@@ -236,6 +236,8 @@ async fn any_kind_with_a_template_can_be_bound_and_a_bad_subject_costs_only_its_
 
     // While the operator is down, the subject becomes a custom type, which comes later still.
     rig.stop().await?;
+    merge(&rig, &nightly, json!({"spec": {"suspend": true}})).await?;
+    assert!(merge(&rig, &nightly, json!({"spec": {"jobTemplate": {"spec": {"parallelism": 2}}}})).await.is_err());
     merge(&rig, &moving, json!({"spec": {"subject": selected("test.unwedge.dev/v1", "Function"), "value": "1"}}))
         .await?;
     rig.run().await?;

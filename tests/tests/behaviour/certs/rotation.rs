@@ -54,7 +54,9 @@ async fn with_no_lease_and_a_lagging_replica_rotations_and_a_rolling_restart_fai
         }
     };
     let disturb = async {
-        rotates(&lagging, 1).await?;
+        // The first rotation comes of a wipe, and the others of age.
+        let wipe = ["patch", "secret/widgets-webhook-tls", "-n=widgets", "--type=merge", r#"-p={"data": null}"#];
+        tokio::try_join!(rotates(&lagging, 1), rig.plane().kubectl(wipe))?;
         let roll = async {
             let prompt = replica(&rig, Duration::ZERO).await?;
             ensure!(rig.stop().await?.success());

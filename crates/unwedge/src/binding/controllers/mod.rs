@@ -34,8 +34,8 @@ use crate::{
 };
 
 /// Lets scaling and the like through without a call, and so also while the operator is down.
-const TEMPLATE_MAY_DIFFER: &str =
-    "oldObject == null || !object.?spec.?template.hasValue() || object.?spec.?template != oldObject.?spec.?template";
+const TEMPLATE_MAY_DIFFER: &str = "oldObject == null || object.?spec.?template != oldObject.?spec.?template \
+     || object.?spec.?jobTemplate != oldObject.?spec.?jobTemplate || object.?template != oldObject.?template";
 
 /// Returns the webhook that is to have an [`Admit`], and the controllers. `configuration` is asked at their set-up.
 pub(crate) fn declare<B: Binding>(configuration: impl FnOnce() -> String + 'static) -> (Hook, [Draft; 2]) {
