@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, Patch};
 use serde_json::json;
-use unwedge::{Context, Handler, Key, Operator, Outcome, Reconciler, Result, Rule, Setup, Trigger, Watch};
+use unwedge::{Children, Context, Handler, Key, Operator, Outcome, Reconciler, Result, Rule, Setup, Trigger, Watch};
 
 use crate::widget::{Widget, is_on};
 
@@ -15,6 +15,7 @@ pub fn add(op: &mut Operator, variant: &str) {
             c.deadline(Duration::from_secs(3600));
             Scribe(ledger(c))
         }),
+        "sleeper" => op.controller("sleeper", |c| Sleeper(c.owns(Watch::all()))),
         _ => add_onlookers(op),
     }
 }
@@ -42,6 +43,25 @@ impl Reconciler for Scribe {
             }
             tokio::time::sleep(Duration::from_millis(300)).await;
         }
+    }
+}
+
+/// It blocks its thread, so that nothing can cancel it before it writes.
+struct Sleeper(Children<ConfigMap>);
+
+impl Reconciler for Sleeper {
+    type Object = Widget;
+
+    async fn reconcile(&self, _: &Widget, cx: &Context) -> Result<Outcome> {
+        tracing::info!("begin");
+        while is_on("block") {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        let mut card = ConfigMap::default();
+        card.metadata.name = Some("card".into());
+        let outcome = self.0.apply(cx, card).await.map(drop);
+        tracing::info!(?outcome, "woke");
+        Ok(Outcome::Done)
     }
 }
 

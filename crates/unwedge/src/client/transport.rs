@@ -105,7 +105,8 @@ impl Client {
         };
         let status = answer.as_ref().map(Response::status);
         if let Some(mut write) = in_flight {
-            write.is_settled = status.is_ok_and(|status| !status.is_server_error());
+            // These three say only that the wait for the outcome was given up.
+            write.is_settled = status.is_ok_and(|status| !matches!(status.as_u16(), 502..=504));
         }
         let code = status.as_ref().map_or("<error>", |status| status.as_str());
         self.0.health.metrics.count_request(code, method.as_str(), &login.host);

@@ -66,7 +66,13 @@ impl Draft {
         let twice = |name| Error::internal(format!("two controllers are named {name}")).fix("give each its own name");
         let cores = drafts.iter().map(|draft| enter(env, &draft.name)?.ok_or_else(|| twice(&draft.name)));
         let cores = cores.collect::<Result<Vec<_>>>()?;
-        drafts.into_iter().zip(cores).map(|(draft, core)| (draft.set_up)(env, core)).collect()
+        let blueprints = drafts.into_iter().zip(cores).map(|(draft, core)| (draft.set_up)(env, core));
+        let blueprints = blueprints.collect::<Result<Vec<_>>>()?;
+        // Any of them may be triggered later, and all replicas must agree on a key's bucket from the start.
+        if blueprints.iter().any(|blueprint| blueprint.adds_controllers) {
+            blueprints.iter().for_each(|blueprint| blueprint.core.keep_together());
+        }
+        Ok(blueprints)
     }
 }
 
@@ -120,10 +126,7 @@ impl Blueprint {
 
     /// Starts the watches, workers and tasks on the current runtime.
     pub fn start(self) {
-        let Self { core, handler, routers, chores, workers, deadline, adds_controllers, .. } = self;
-        if adds_controllers {
-            core.keep_together();
-        }
+        let Self { core, handler, routers, chores, workers, deadline, .. } = self;
         core.update(|state, _| {
             (state.workers, state.deadline) = (workers, deadline);
             state.schedule.set_workers(workers);

@@ -1,6 +1,9 @@
 //! What the controllers of one operator share.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use parking_lot::Mutex;
 
@@ -58,6 +61,8 @@ pub(crate) struct Env {
     pub client: Client,
     pub caches: Caches,
     pub ownership: Arc<Ownership>,
+    /// The settings are bad, and there are no earlier ones to go by.
+    pub lacks_settings: Arc<AtomicBool>,
     pub(super) controllers: Mutex<BTreeMap<Arc<str>, Arc<Core>>>,
 }
 
@@ -68,7 +73,22 @@ impl Env {
         let client = Client::new(Arc::new(credentials), &install.name, health.clone());
         let caches = Caches::new(client.clone(), health.clone(), &install.field_manager(""));
         let ownership = Arc::new(Ownership::new(install.buckets));
-        Arc::new(Self { install, health, client, caches, ownership, controllers: Mutex::default() })
+        Arc::new(Self {
+            install,
+            health,
+            client,
+            caches,
+            ownership,
+            lacks_settings: Arc::default(),
+            controllers: Mutex::default(),
+        })
+    }
+
+    /// The controllers that keep all their keys in the first bucket, though there are several.
+    pub fn kept_together(&self) -> Vec<Arc<str>> {
+        let together =
+            self.controllers().into_iter().filter(|core| self.install.buckets > 1 && core.is_kept_together());
+        together.map(|core| core.name.clone()).collect()
     }
 
     /// In order of name.

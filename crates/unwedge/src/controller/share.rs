@@ -92,6 +92,10 @@ impl Core {
         self.state.lock().share.placement == Placement::EveryReplica
     }
 
+    pub(super) fn is_kept_together(&self) -> bool {
+        self.state.lock().share.placement == Placement::Together
+    }
+
     /// For a controller that triggers, or is triggered.
     pub(super) fn keep_together(&self) {
         let placement = &mut self.state.lock().share.placement;

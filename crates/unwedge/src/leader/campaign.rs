@@ -8,8 +8,10 @@ use std::{
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use http::Method;
-use k8s_openapi::{List, api::coordination::v1::Lease};
+use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::{Notify, watch};
 
 use super::{
@@ -34,8 +36,9 @@ use crate::{
 const WRITES_AT_ONCE: usize = 32;
 /// Whatever others do to the Leases, we do not answer in a tight loop.
 const CALLS: Budget = Budget::new(Duration::from_millis(20), 50);
-/// After the grace. A Lease that is not released by then runs out by itself.
-const RESIGNATION: Duration = Duration::from_secs(2);
+/// For the release, and the most for writes with no answer. A Lease that is not released by then runs out by itself.
+const RELEASE: Duration = Duration::from_secs(2);
+const UNANSWERED: Duration = Duration::from_secs(5);
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,6 +59,8 @@ pub(crate) struct Standing {
 pub(crate) struct Campaign {
     pub part: Part,
     pub timing: Timing,
+    /// The names of the controllers whose keys are all in the first bucket.
+    pub kept_together: String,
     pub me: String,
     pub operator: String,
     pub namespace: String,
@@ -99,7 +104,9 @@ impl Campaign {
     /// Winds the passes down, and then releases their Leases.
     pub async fn resign(&self) {
         self.progress.is_resigning.send_replace(true);
-        let left = tokio::time::timeout(self.timing.grace + RESIGNATION, self.progress.has_left.notified()).await;
+        let is_awaited = self.part == Part::Candidate && self.ownership.has_unanswered(self.timing, Instant::now());
+        let patience = self.timing.grace + RELEASE + if is_awaited { UNANSWERED } else { Duration::ZERO };
+        let left = tokio::time::timeout(patience, self.progress.has_left.notified()).await;
         if left.is_err() && self.part == Part::Candidate {
             tracing::warn!("leaving Leases to run out: a pass, a write or their release has not ended");
         }
@@ -135,7 +142,14 @@ impl Campaign {
     async fn compete(&self, caches: &Caches, standing: impl Fn() -> Standing) -> Result<()> {
         let (news, _feed) = News::follow(caches, &self.namespace);
         let count = self.ownership.buckets().count() as u16;
-        let mut elector = Elector::new(&self.me, count, self.timing, fastrand::Rng::new(), Instant::now());
+        let layout = (!self.kept_together.is_empty()).then(|| {
+            tracing::info!(
+                controllers = self.kept_together,
+                "keeping all their keys in the first bucket, for their triggers"
+            );
+            format!("{:08x}", crc32fast::hash(self.kept_together.as_bytes()))
+        });
+        let mut elector = Elector::new(&self.me, (count, layout), self.timing, fastrand::Rng::new(), Instant::now());
         let (mut resigning, mut changes) = (self.progress.is_resigning.subscribe(), self.health.changes());
         let (mut call, mut pause, mut budget) = (None::<BoxFuture<'_, Answer>>, None::<Pause>, CALLS);
         let (mut outage, mut herald) = (Outage::default(), Herald::new(self));
@@ -207,9 +221,14 @@ impl Campaign {
 
     async fn list(&self) -> Result<BTreeMap<Bucket, Record>, Fault> {
         let uri = format!("{}?labelSelector=%21{}", self.path(&[]), summary::LABEL);
-        let list: List<Lease> = self.client.impatient(self.timing.patience()).get(&uri).await?;
-        let bucket = |lease: &Lease| Bucket::named(&self.operator, lease.metadata.name.as_ref()?);
-        Ok(list.items.into_iter().filter_map(|lease| Some((bucket(&lease)?, Record::of(lease)))).collect())
+        let list: Value = self.client.impatient(self.timing.patience()).get(&uri).await?;
+        // Only ours are decoded, so that another's Lease cannot stop the election.
+        let record = |lease: &Value| {
+            let bucket = Bucket::named(&self.operator, lease["metadata"]["name"].as_str()?)?;
+            Some(Lease::deserialize(lease).map(|lease| (bucket, Record::of(lease))))
+        };
+        let items = list["items"].as_array().ok_or_else(|| Fault::lost("its list of Leases has no items"))?;
+        items.iter().filter_map(record).collect::<Result<_, _>>().map_err(|error| Fault::malformed(&error))
     }
 
     async fn write_all(&self, writes: Vec<(Bucket, Record)>) -> Answer {

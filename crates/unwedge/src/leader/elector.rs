@@ -1,8 +1,8 @@
 //! Decides what one replica does with the Leases. No I/O; time is passed in.
 //!
 //! Every write holds only for the version that was judged, and no time in a Lease is ever compared with a clock. A
-//! bucket counts as held once a list has shown it so, with no Lease of another `--buckets` held beside it. Of two
-//! replicas that differ in that, the one that lists last thus sees the other.
+//! bucket counts as held once a list has shown it so, with no Lease of a rival held beside it: a replica that splits
+//! the keys in another way. Of two rivals, the one that lists last thus sees the other.
 
 use std::{
     cmp::Ordering,
@@ -40,6 +40,7 @@ struct Hold {
 pub(super) struct Elector {
     me: String,
     count: u16,
+    layout: Option<String>,
     timing: Timing,
     rng: fastrand::Rng,
     view: BTreeMap<Bucket, Seen>,
@@ -49,7 +50,7 @@ pub(super) struct Elector {
     is_fit: bool,
     fitness_since: Instant,
     is_resigning: bool,
-    /// After a clash with another `--buckets`, one of the two must be the first to try again.
+    /// After a clash with a rival, one of the two must be the first to try again.
     shy_until: Instant,
 }
 
@@ -69,10 +70,29 @@ impl Alarm {
 }
 
 impl Elector {
-    pub fn new(me: &str, count: u16, timing: Timing, rng: fastrand::Rng, now: Instant) -> Self {
+    pub fn new(
+        me: &str,
+        (count, layout): (u16, Option<String>),
+        timing: Timing,
+        rng: fastrand::Rng,
+        now: Instant,
+    ) -> Self {
         let (view, holds, listed, is_fit, is_resigning) = Default::default();
         let me = me.into();
-        Self { me, count, timing, rng, view, holds, listed, is_fit, fitness_since: now, is_resigning, shy_until: now }
+        Self {
+            me,
+            count,
+            layout,
+            timing,
+            rng,
+            view,
+            holds,
+            listed,
+            is_fit,
+            fitness_since: now,
+            is_resigning,
+            shy_until: now,
+        }
     }
 
     /// Whether this replica could do a holder's job.
@@ -165,9 +185,13 @@ impl Elector {
     pub fn next(&mut self, Now(now, wall): Now, is_busy: impl Fn(Bucket) -> bool) -> Step {
         let mut alarm = Alarm { now, next: None };
         let Some(listed) = self.listed else { return Step::List };
-        // The silence may be that of our watch.
+        // The silence may be that of our watch, which would also hide that a bid has been granted.
         let mut others = self.holders().filter(|(_, holder)| *holder != self.me).map(|(it, _)| &self.view[&it]);
-        let suspects = others.any(|seen| listed < self.suspect_at(seen) && alarm.has_come(self.suspect_at(seen)));
+        let suspects = others.any(|seen| {
+            let is_ours_next = seen.record.bid.as_ref() == Some(&self.me);
+            (listed < self.suspect_at(seen) && alarm.has_come(self.suspect_at(seen)))
+                || (is_ours_next && alarm.has_come(listed + self.timing.period() / 2))
+        });
         drop(others);
         if suspects || self.holds.values().any(|hold| !hold.is_confirmed && !hold.is_leaving) {
             return Step::List;
@@ -201,9 +225,8 @@ impl Elector {
     }
 
     fn takeovers(&mut self, alarm: &mut Alarm, wall: jiff::Timestamp) -> Vec<(Bucket, Record)> {
-        // The lapsed holders of another count are written out, or they could renew and go on.
-        let rivals = self.holders().map(|(bucket, _)| bucket).filter(|bucket| bucket.count != self.count);
-        let lapsed: Vec<_> = rivals.filter(|bucket| alarm.has_come(self.expiry(&self.view[bucket]))).collect();
+        // The lapsed rivals are written out, or they could renew and go on.
+        let lapsed: Vec<_> = self.rivals().filter(|bucket| alarm.has_come(self.expiry(&self.view[bucket]))).collect();
         self.view.retain(|bucket, seen| seen.record.version.is_some() || !lapsed.contains(bucket));
         if self.has_rivals() || !alarm.has_come(self.shy_until) {
             return lapsed.into_iter().filter_map(|it| Some((it, self.view.get(&it)?.record.released(wall)))).collect();
@@ -212,7 +235,17 @@ impl Elector {
         let take = |bucket| {
             let seen = self.view.get(&bucket);
             let is_due = !self.holds.contains_key(&bucket) && seen.is_none_or(|seen| alarm.has_come(self.turn(seen)));
-            is_due.then(|| (bucket, seen.map_or(&absent, |it| &it.record).taken(&self.me, self.timing.duration, wall)))
+            is_due.then(|| {
+                (
+                    bucket,
+                    seen.map_or(&absent, |it| &it.record).taken(
+                        &self.me,
+                        self.layout.clone(),
+                        self.timing.duration,
+                        wall,
+                    ),
+                )
+            })
         };
         let mut takeovers: Vec<_> = Bucket::all(self.count).filter_map(take).collect();
         // Replicas that race then each win some.
@@ -232,7 +265,7 @@ impl Elector {
                 return None;
             };
             let is_wanted =
-                (*is_unfit && is_steady) || (bucket.count == self.count && load(holder) > load(&self.me) + 1);
+                (*is_unfit && is_steady) || (self.is_alike(*bucket, &seen.record) && load(holder) > load(&self.me) + 1);
             let can_answer = *holder != self.me && now < self.suspect_at(seen);
             (is_wanted && can_answer).then_some((*is_unfit, load(holder), *bucket))
         };
@@ -265,6 +298,15 @@ impl Elector {
     }
 
     fn has_rivals(&self) -> bool {
-        self.holders().any(|(bucket, _)| bucket.count != self.count)
+        self.rivals().next().is_some()
+    }
+
+    fn rivals(&self) -> impl Iterator<Item = Bucket> {
+        let held = self.holders().filter(|(_, holder)| *holder != self.me).map(|(bucket, _)| bucket);
+        held.filter(|bucket| !self.is_alike(*bucket, &self.view[bucket].record))
+    }
+
+    fn is_alike(&self, bucket: Bucket, record: &Record) -> bool {
+        bucket.count == self.count && record.layout == self.layout
     }
 }

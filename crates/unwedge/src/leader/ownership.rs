@@ -110,6 +110,12 @@ impl Ownership {
         (alarms.into_iter().filter(|at| *at > now).min(), cancelled)
     }
 
+    /// Whether a write is under way, or one that got no answer may still land.
+    pub(super) fn has_unanswered(&self, timing: Timing, now: Instant) -> bool {
+        let mut slots = self.slots.iter().map(|slot| slot.lock());
+        slots.any(|slot| slot.writes > 0 || slot.unanswered.is_some_and(|sent| now < sent + timing.margin()))
+    }
+
     /// Whether something of ours may still happen in a bucket that is being handed over.
     pub(super) fn is_busy(&self, bucket: Bucket, timing: Timing, now: Instant) -> bool {
         self.slots[bucket.index()].lock().busy_until(timing).is_some_and(|until| now < until)

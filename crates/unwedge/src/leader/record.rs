@@ -1,6 +1,6 @@
-//! What a Lease says, in client-go's format, with two annotations of ours.
+//! What a Lease says, in client-go's format, with a few annotations of ours.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
@@ -12,6 +12,8 @@ use crate::status::leases::{Bucket, LABEL};
 const BID: &str = "unwedge.dev/wanted-by";
 /// Names the holder while it cannot do its job. It names it, since client-go would leave it there on a takeover.
 const UNFIT: &str = "unwedge.dev/unfit";
+/// Tells which controllers the holder keeps in the first bucket. Replicas that differ in it disagree on keys' buckets.
+const LAYOUT: &str = "unwedge.dev/layout";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Record {
@@ -24,6 +26,7 @@ pub(super) struct Record {
     transitions: i32,
     pub bid: Option<String>,
     pub is_unfit: bool,
+    pub layout: Option<String>,
 }
 
 impl Record {
@@ -37,6 +40,7 @@ impl Record {
             renewed: spec.renew_time.map(|time| time.0),
             transitions: spec.lease_transitions.unwrap_or_default(),
             bid: annotations.remove(BID),
+            layout: annotations.remove(LAYOUT),
             is_unfit: holder.is_some() && annotations.remove(UNFIT) == holder,
             holder,
         }
@@ -44,10 +48,11 @@ impl Record {
 
     /// The body of a create, or of a merge patch that holds only for this version.
     pub fn to_json(&self, bucket: Bucket, operator: &str) -> Value {
-        let mut annotations = json!({BID: self.bid, UNFIT: self.holder.as_ref().filter(|_| self.is_unfit)});
-        if self.version.is_none() {
-            annotations = json!({});
-        }
+        let unfit = self.holder.as_ref().filter(|_| self.is_unfit);
+        let mut annotations =
+            BTreeMap::from([(BID, self.bid.as_ref()), (UNFIT, unfit), (LAYOUT, self.layout.as_ref())]);
+        // In a patch a null removes; in a create it would be stored as empty.
+        annotations.retain(|_, value| value.is_some() || self.version.is_some());
         json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
@@ -72,10 +77,20 @@ impl Record {
         (&self.holder, self.renewed, self.duration) == (&other.holder, other.renewed, other.duration)
     }
 
-    pub fn taken(&self, by: &str, duration: Duration, wall: Timestamp) -> Self {
+    pub fn taken(&self, by: &str, layout: Option<String>, duration: Duration, wall: Timestamp) -> Self {
         let transitions = self.transitions.saturating_add(self.version.is_some().into());
         let (version, holder, duration, wall) = (self.version.clone(), Some(by.into()), Some(duration), Some(wall));
-        Self { version, holder, duration, acquired: wall, renewed: wall, transitions, bid: None, is_unfit: false }
+        Self {
+            version,
+            holder,
+            duration,
+            acquired: wall,
+            renewed: wall,
+            transitions,
+            bid: None,
+            is_unfit: false,
+            layout,
+        }
     }
 
     /// Rivals look only for a change, so there must be one, even if the clock stands still or is set back.

@@ -30,6 +30,8 @@ const PATIENCE: Tick = 40;
 /// Within the margin of 5 s, less what the clocks' speeds may differ by.
 const SLOWEST_WRITE: Tick = 30;
 const KEYS: usize = 6;
+/// Stands for 5 buckets, with all keys kept in the first.
+const TOGETHER: u16 = 0;
 
 enum Answer {
     Listed(BTreeMap<Bucket, Record>),
@@ -64,6 +66,7 @@ struct Replica {
     paused_until: Tick,
     cut_until: Tick,
     unfit_until: Tick,
+    is_deaf: bool,
 }
 
 impl Replica {
@@ -101,8 +104,10 @@ impl World {
         let name = format!("replica-{:08x}", self.rng.u32(..));
         let clock = (Instant::now(), 0.97 + self.rng.f64() * 0.06, self.rng.i64(0..1_000_000_000));
         let born = clock.0 + Duration::from_secs_f64(f64::from(self.tick) / 10.0 * clock.1);
-        let (elector, ownership) = (Elector::new(&name, count, TIMING, self.rng.fork(), born), Ownership::new(count));
-        let (call, events, passes, writes, is_resigning, paused_until, cut_until, unfit_until) = Default::default();
+        let split = if count == TOGETHER { (5, Some("together".into())) } else { (count, None) };
+        let (ownership, elector) = (Ownership::new(split.0), Elector::new(&name, split, TIMING, self.rng.fork(), born));
+        let (call, events, passes, writes, is_resigning, paused_until, cut_until, unfit_until, is_deaf) =
+            Default::default();
         self.replicas.push(Replica {
             name,
             count,
@@ -117,6 +122,7 @@ impl World {
             paused_until,
             cut_until,
             unfit_until,
+            is_deaf,
         });
     }
 
@@ -165,7 +171,9 @@ impl World {
         self.leases.insert(bucket, record.clone());
         for index in 0..self.replicas.len() {
             let (at, replica) = (self.tick + self.delay(), &mut self.replicas[index]);
-            replica.events.extend((replica.cut_until <= self.tick).then(|| (at, bucket, record.clone())));
+            replica
+                .events
+                .extend((replica.cut_until <= self.tick && !replica.is_deaf).then(|| (at, bucket, record.clone())));
         }
         Some(record)
     }
@@ -266,7 +274,7 @@ proptest! {
     #[test]
     fn no_key_has_two_writers_in_a_storm_and_all_is_shared_out_evenly_after_it(
         seed: u64,
-        counts in prop::collection::vec(prop::sample::select(&[1u16, 1, 2, 5, 12][..]), 1..3),
+        counts in prop::collection::vec(prop::sample::select(&[1u16, 1, 2, 5, 5, TOGETHER, 12][..]), 1..3),
     ) {
         let mut world = World::new(seed, &counts);
         world.is_stormy = true;
@@ -280,7 +288,7 @@ proptest! {
         world.run(70);
 
         let (shares, handovers) = (world.shares(), world.handovers);
-        prop_assert_eq!(shares.iter().sum::<usize>(), usize::from(counts[0]), "{:?}", shares);
+        prop_assert_eq!(shares.iter().sum::<usize>(), world.replicas[0].ownership.buckets().count(), "{:?}", shares);
         prop_assert!(shares.iter().max().unwrap() - shares.iter().min().unwrap() <= 1, "{:?}", shares);
         world.run(20);
         prop_assert_eq!((world.shares(), world.handovers), (shares, handovers));
@@ -333,6 +341,28 @@ proptest! {
     }
 
     #[test]
+    fn a_replica_whose_watch_of_leases_is_broken_gets_its_share_and_nothing_bounces(seed: u64) {
+        let mut world = World::new(seed, &[4]);
+        world.run(5);
+        world.join(4);
+        world.replicas[1].is_deaf = true;
+        world.run(60);
+        prop_assert_eq!((world.shares(), world.handovers), (vec![2, 2], 6));
+    }
+
+    #[test]
+    fn replicas_that_place_keys_differently_take_turns(seed: u64) {
+        let mut world = World::new(seed, &[5]);
+        world.run(5);
+        world.join(TOGETHER);
+        world.run(20);
+        prop_assert_eq!(world.shares(), [5, 0]);
+        world.resign(0);
+        world.run(3);
+        prop_assert_eq!(world.shares(), [5]);
+    }
+
+    #[test]
     fn a_rollout_to_another_count_ends_with_all_buckets_held(seed: u64, old in 1u16..6, new in 6u16..12) {
         let mut world = World::new(seed, &[old, old]);
         for _ in 0..2 {
@@ -350,9 +380,9 @@ proptest! {
 fn the_holder_of_a_deleted_lease_gets_its_full_time() {
     let (start, bucket) = (Instant::now(), Bucket { count: 1, number: 1 });
     let at = |seconds| Now(start + Duration::from_secs(seconds), Timestamp::UNIX_EPOCH);
-    let mut held = Record::default().taken("other", TIMING.duration, Timestamp::UNIX_EPOCH);
+    let mut held = Record::default().taken("other", None, TIMING.duration, Timestamp::UNIX_EPOCH);
     held.version = Some("1".into());
-    let mut elector = Elector::new("me", 1, TIMING, Rng::with_seed(1), start);
+    let mut elector = Elector::new("me", (1, None), TIMING, Rng::with_seed(1), start);
     elector.set_fit(true, start);
     elector.listed([(bucket, held)].into(), start);
     [5, 19].into_iter().for_each(|seconds| elector.listed(BTreeMap::new(), at(seconds).0));

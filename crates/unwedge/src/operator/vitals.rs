@@ -50,6 +50,7 @@ impl Vitals {
         let campaign = Campaign {
             part: args.part(),
             timing: Timing { duration: args.lease_duration, grace: args.shutdown_grace },
+            kept_together: env.kept_together().join(", "),
             me: replica.clone(),
             operator: env.install.name.clone(),
             namespace: env.install.namespace.clone(),
@@ -101,7 +102,11 @@ impl Vitals {
 
     /// Can this replica do its job? In order of name.
     pub fn readiness(&self) -> Vec<Check> {
-        let mut checks = self.webhooks.readiness().unwrap_or_else(|| vec![("watches", self.watch_trouble())]);
+        let settings = self.env.lacks_settings.load(Relaxed).then_some(("settings", Some("BadSetting")));
+        let mut checks = self
+            .webhooks
+            .readiness()
+            .unwrap_or_else(|| [("watches", self.watch_trouble())].into_iter().chain(settings).collect());
         checks.push(("shutdown", self.is_draining.load(Relaxed).then_some("Draining")));
         checks.sort_unstable();
         checks
@@ -117,7 +122,9 @@ impl Vitals {
     /// Runs on the admin thread.
     pub async fn compete(self: Arc<Self>) -> Result<()> {
         let standing = || Standing {
-            is_fit: self.watch_trouble().is_none() && passes(&self.liveness()),
+            is_fit: self.watch_trouble().is_none()
+                && !self.env.lacks_settings.load(Relaxed)
+                && passes(&self.liveness()),
             broken_watches: self.env.caches.shards().iter().filter(|it| it.state() == WatchState::Broken).count(),
         };
         self.campaign.run(&self.env.caches, standing).await

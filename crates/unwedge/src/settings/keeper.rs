@@ -1,5 +1,10 @@
 //! The controller that watches the ConfigMap on every replica: it reports what is wrong, and sets the log levels.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
 use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -26,6 +31,7 @@ pub(crate) struct Keeper<T> {
     maps: Reader<ConfigMap>,
     set_levels: fn(&LogLevels),
     told: Mutex<Told>,
+    lacks_settings: Arc<AtomicBool>,
 }
 
 /// What the log has been told.
@@ -59,7 +65,7 @@ impl<T: SettingsType> Keeper<T> {
             c.reads(watch().wake_if(move |old, new| schema.read(new).is_ok_and(|new| schema.read(old) != Ok(new))));
         c.holds_up_all_controllers(&changes);
         live.connect(changes, key.clone());
-        Self { live, maps: c.reads(watch()), set_levels, told: Mutex::default() }
+        Self { live, maps: c.reads(watch()), set_levels, told: Mutex::default(), lacks_settings: c.lacks_settings() }
     }
 
     /// Returns whether the values are good.
@@ -87,6 +93,7 @@ impl<T: SettingsType> Handler for Keeper<T> {
         let found = self.maps.get(cx, cx.key()).map_err(without_origin)?;
         // Also when no pass asks, so that there is a last good value to fall back on.
         let has_settings = self.live.get(cx).is_ok();
+        self.lacks_settings.store(!has_settings, Relaxed);
         let is_missing = found.is_none();
         let map = found.unwrap_or_default();
         let effect = match (self.take_in(&map, is_missing), has_settings) {

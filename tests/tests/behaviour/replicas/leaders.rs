@@ -38,8 +38,22 @@ async fn a_standby_is_warm_and_silent_and_need_not_wait_out_the_lease() -> Resul
     }
     assert_eq!(first.metric("leader_election_master_status", &[("name", LEADER_LEASE)]).await?, Some(1.0));
 
+    // A write that the server fails is no reason to sit on the Lease.
+    let dead_end = json!({
+        "name": "dead.test.unwedge.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
+    });
+    let (kind, metadata) = ("ValidatingWebhookConfiguration", json!({"name": "dead-end"}));
+    let hook = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": [dead_end]});
+    first.plane().apply(&hook.to_string()).await?;
+    until("the webhook to fail", async || Ok(first.put_map(&format!("m{}", fastrand::u32(..)), "").await.is_err()))
+        .await?;
+    first.put("doomed", json!({"act": "card"})).await?;
+    first.stuck("doomed", "Failed").await?;
+
     assert!(first.stop().await?.success());
-    assert_eq!(first.lines("cancelling passes that are still running")[0]["count"], 1);
+    assert_eq!(first.lines("cancelling passes that are still running").len(), 1);
     for name in ["card", "hung", "refused"] {
         comes_to_log(&second, "begin", name).await?;
     }
@@ -81,6 +95,37 @@ async fn a_lost_lease_cancels_passes_and_ends_nothing_else() -> Result<()> {
     rig.passes_reach("hung", 2).await?;
     until("it to heal", async || Ok(rig.status().await?.healthy)).await?;
     assert_eq!(leader_lease(&rig).await?.lease_transitions, Some(0), "it found itself in the Lease");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pass_that_cannot_be_cancelled_is_refused_its_write_from_the_deadline_on() -> Result<()> {
+    let rig = Rig::start(operator("replicas/sleeper").run_flag("--lease-duration=6s")).await?;
+    rig.switch("block", true)?;
+    rig.put("sleeper", json!({})).await?;
+    rig.passes_reach("sleeper", 1).await?;
+    rig.revoke(Rights::Type("leases.coordination.k8s.io")).await?;
+    come_to_hold(&[&rig], &[0]).await?;
+    rig.switch("block", false)?;
+    comes_to_log(&rig, "woke", "sleeper").await?;
+    let outcome = rig.lines("woke")[0]["outcome"].to_string();
+    assert!(outcome.contains("was not sent: this replica no longer holds the Lease"), "{outcome}");
+    assert!(rig.maps().get_opt("card").await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn neither_a_renewal_with_no_answer_nor_a_strangers_odd_lease_costs_leadership() -> Result<()> {
+    let rig = Rig::start(operator("scripted").run_flag("--lease-duration=24s")).await?;
+    let odd = json!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "odd", "namespace": rig.namespace()},
+        "spec": {"renewTime": "9999-12-31T23:59:59.000000Z"},
+    });
+    rig.plane().apply(&odd.to_string()).await?;
+    come_to_hold(&[&rig], &[1]).await?;
+    rig.proxy().black_hole_existing();
+    leave_alone(18).await;
+    assert_eq!((share(&rig).await?, rig.lines("leading").len(), rig.lines("standing by").len()), (1, 1, 0));
     Ok(())
 }
 

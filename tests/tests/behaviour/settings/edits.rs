@@ -80,6 +80,7 @@ async fn a_bad_value_keeps_the_last_good_settings_and_a_start_with_one_waits() -
     assert!(waiting.examples[0].message.contains("`time-limit`") && rig.lines("read").is_empty());
     assert!(problem(&rig, "BadSetting").await?.message.ends_with("what reads the settings waits"));
     rig.done("aloof").await?;
+    assert!(!rig.is_ready().await?, "a rollout must keep the replicas that still have good settings");
     set(&rig, json!({"time-limit": "30s"})).await?;
     rig.reads("reader", "ho 30s false").await?;
     rig.calm().await?;

@@ -47,7 +47,8 @@ impl Trigger {
 /// Adds and removes controllers while the operator runs. From [`Setup::controllers`].
 ///
 /// They exist only on the replica whose pass added them, so add them from a controller that runs
-/// [on every replica](Setup::on_every_replica), and a standby's caches are warm. Their keys are all in the first bucket.
+/// [on every replica](Setup::on_every_replica), and a standby's caches are warm. An operator that has this handle keeps all
+/// keys in the first bucket.
 ///
 /// Their rights cannot be known beforehand, so the manifests hold an aggregated ClusterRole. It takes in each
 /// ClusterRole with the label `unwedge.dev/aggregate-to: NAME`, where `NAME` is the operator's.

@@ -1,5 +1,7 @@
 //! Set-up for duties that every replica has, and for what the framework's own controllers need.
 
+use std::sync::{Arc, atomic::AtomicBool};
+
 use super::Setup;
 use crate::{controller::share::Placement, status::SubjectKind};
 
@@ -21,6 +23,11 @@ impl Setup {
     /// Has its stuck keys count as broken parts of this kind, for which `/statusz` answers 503.
     pub(crate) fn reports_as(&mut self, subject: SubjectKind) {
         self.plan.core.state.lock().subject = Some(subject);
+    }
+
+    /// While this is set, the replica cannot do its job.
+    pub(crate) fn lacks_settings(&self) -> Arc<AtomicBool> {
+        self.env.lacks_settings.clone()
     }
 
     /// Adds an object to the manifests.
