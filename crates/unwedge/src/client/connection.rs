@@ -1,7 +1,7 @@
 //! Connections to the server: through a proxy if need be, HTTP/2 with pings where it is spoken.
 
 use std::{
-    io,
+    io::{self, IoSlice},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -33,7 +33,7 @@ use kube::{
     client::{Body, ConfigExt},
 };
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
+use tokio::{io::BufReader, net::TcpStream};
 use tower::{ServiceExt, service_fn, util::BoxCloneSyncService};
 
 use crate::error::BoxError;
@@ -43,13 +43,16 @@ const PING_EVERY: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(8);
 /// The server allows 100 streams a connection, and the 101st would wait in silence for a watch to end.
 const STREAMS_PER_CONNECTION: usize = 80;
+/// rustls asks for 4 KiB at a time, which would take three system calls for one Pod.
+const READ_BYTES: usize = 64 << 10;
 
 type Socket = MaybeHttpsStream<TokioIo<TcpStream>>;
 type Dialer<T> = BoxCloneSyncService<Uri, T, BoxError>;
-type Pool = legacy::Client<Dialer<Stream>, Body>;
+type Secured = MaybeHttpsStream<Stream>;
+type Pool = legacy::Client<Dialer<Secured>, Body>;
 
 pub(super) struct Connections {
-    dialer: Dialer<Stream>,
+    dialer: Dialer<Secured>,
     /// Each holds one HTTP/2 connection. Its reference count is the number of requests on it.
     pools: Mutex<Vec<Arc<Pool>>>,
     /// HTTP/1.1 alone, for exec, attach and port-forward.
@@ -62,7 +65,7 @@ pub(super) struct Seat(#[expect(dead_code, reason = "held for its count")] Arc<P
 
 impl Connections {
     pub fn new(config: &Config) -> Result<Self, BoxError> {
-        let (tls, socket) = (config.rustls_client_config()?, socket_dialer(config)?);
+        let (tls, socket) = (config.rustls_client_config()?, socket_dialer(config)?.map_response(Stream::new));
         let dialer = |http2: bool| -> Result<_, BoxError> {
             let mut builder = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
             if let Some(name) = &config.tls_server_name {
@@ -77,7 +80,7 @@ impl Connections {
                 let connecting = tokio::time::timeout(CONNECT_TIMEOUT, https.clone().oneshot(uri));
                 connecting.map(|connected| {
                     let timed_out = |_| format!("no connection within {CONNECT_TIMEOUT:?}");
-                    Ok::<_, BoxError>(Stream { inner: connected.map_err(timed_out)??, pulse: Pulse::new() })
+                    connected.map_err(timed_out)?
                 })
             })))
         };
@@ -104,7 +107,7 @@ impl Connections {
     }
 }
 
-fn pool(dialer: Dialer<Stream>) -> Pool {
+fn pool(dialer: Dialer<Secured>) -> Pool {
     legacy::Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_idle_timeout(None)
@@ -173,14 +176,21 @@ impl Pulse {
     }
 }
 
+/// What TLS runs over.
 struct Stream {
-    inner: MaybeHttpsStream<Socket>,
+    inner: TokioIo<BufReader<TokioIo<Socket>>>,
     pulse: Pulse,
+}
+
+impl Stream {
+    fn new(socket: Socket) -> Self {
+        Self { inner: TokioIo::new(BufReader::with_capacity(READ_BYTES, TokioIo::new(socket))), pulse: Pulse::new() }
+    }
 }
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {
-        self.inner.connected().extra(self.pulse.clone())
+        Connected::new().extra(self.pulse.clone())
     }
 }
 
@@ -195,6 +205,18 @@ impl Read for Stream {
 impl Write for Stream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.inner).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.inner.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
