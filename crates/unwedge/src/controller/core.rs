@@ -203,7 +203,19 @@ impl Core {
     /// Makes sure that this controller hears of a feed's changes, even if another one declared it.
     pub(super) fn listen_to(self: &Arc<Self>, feed: &Arc<Feed>) {
         if !self.routers.lock().contains_key(&feed.id) {
-            self.attach(Router::new(feed.clone()));
+            let mut router = Router::new(feed.clone());
+            router.is_borrowed = true;
+            self.attach(router);
+        }
+    }
+
+    /// Stops keeping a removed controller's watches alive. A pass that still reads one takes it up again.
+    pub(super) fn give_back(&self, feeds: &[Arc<Feed>]) {
+        let is_theirs = |id: &u64, it: &mut Arc<Router>| it.is_borrowed && feeds.iter().any(|feed| feed.id == *id);
+        if self.routers.lock().extract_if(is_theirs).count() > 0 {
+            let running: Vec<_> = self.state.lock().running.keys().cloned().collect();
+            self.enqueue_backlog(&running);
+            self.enqueue_all();
         }
     }
 

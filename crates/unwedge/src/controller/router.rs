@@ -32,6 +32,8 @@ pub(super) struct Router {
     /// Whether each object wakes its own key.
     pub follows: bool,
     pub mappers: Vec<Mapper>,
+    /// Whether another controller declared the feed, and a pass of this one has only read it.
+    pub is_borrowed: bool,
     core: Weak<Core>,
     unmapped: Mutex<HashMap<Key, Unmapped>>,
     has_unmapped: Notify,
@@ -41,7 +43,7 @@ pub(super) struct Router {
 impl Router {
     pub fn new(feed: Arc<Feed>) -> Self {
         let (follows, mappers, core, unmapped, has_unmapped, unfiltered) = Default::default();
-        Self { feed, follows, mappers, core, unmapped, has_unmapped, unfiltered }
+        Self { feed, follows, mappers, is_borrowed: false, core, unmapped, has_unmapped, unfiltered }
     }
 
     pub fn for_core(self, core: Weak<Core>) -> Self {

@@ -121,6 +121,8 @@ impl Drop for Removal<'_> {
     fn drop(&mut self) {
         let Self(env, core) = self;
         core.abandon();
+        let declared = core.feeds(|router| !router.is_borrowed);
+        env.controllers().iter().for_each(|other| other.give_back(&declared));
         let mut controllers = env.controllers.lock();
         if controllers.get(&core.name).is_some_and(|entered| entered.id == core.id) {
             controllers.remove(&core.name);
