@@ -43,8 +43,9 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub fn parse(program: &str) -> Result<Self, clap::Error> {
-        let cli = Cli::from_arg_matches(&Cli::command().bin_name(program.to_owned()).try_get_matches()?)?;
+    pub fn parse(program: &str, args: Vec<std::ffi::OsString>) -> Result<Self, clap::Error> {
+        let command = Cli::command().bin_name(program.to_owned()).no_binary_name(true);
+        let cli = Cli::from_arg_matches(&command.try_get_matches_from(args)?)?;
         Ok(cli.command.unwrap_or(Self::Run(cli.run)))
     }
 }

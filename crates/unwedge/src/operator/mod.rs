@@ -11,7 +11,7 @@ mod summary;
 mod vitals;
 mod webhooks;
 
-use std::{io::Write, process::ExitCode, sync::Arc};
+use std::{ffi::OsString, io::Write, process::ExitCode, sync::Arc};
 
 use args::{Command, Names};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -30,6 +30,7 @@ use crate::{
 /// Passes mostly wait, and a second thread would be woken for each event. `TOKIO_WORKER_THREADS` overrides this.
 const WORKER_THREADS: usize = 1;
 
+type ManifestEdit = Box<dyn FnOnce(&mut Vec<serde_json::Value>) -> Result<()>>;
 type HealthCallback = Arc<dyn Fn(&Status) + Send + Sync>;
 
 /// A whole operator program. The [crate's front page](crate) has an example.
@@ -42,6 +43,7 @@ pub struct Operator {
     callbacks: Vec<HealthCallback>,
     metrics: Registry,
     webhooks: webhooks::Declared,
+    edits: Vec<ManifestEdit>,
 }
 
 /// An operator whose controllers are set up for one install.
@@ -54,8 +56,8 @@ struct Assembled {
 impl Operator {
     /// `name` is the default for `--name`, from which everything in the manifests is named.
     pub fn new(name: &str) -> Self {
-        let (crds, drafts, callbacks, metrics, webhooks) = Default::default();
-        Self { name: name.into(), crds, drafts, callbacks, metrics, webhooks }
+        let (crds, drafts, callbacks, metrics, webhooks, edits) = Default::default();
+        Self { name: name.into(), crds, drafts, callbacks, metrics, webhooks, edits }
     }
 
     /// Puts a type's CustomResourceDefinition into the manifests.
@@ -95,13 +97,40 @@ impl Operator {
         self.metrics.register(name, help, metric);
     }
 
+    /// Changes the objects that `manifests` prints: to add some, or to keep the names of an earlier product. `check`
+    /// still asks for the rights that were declared.
+    ///
+    /// ```
+    /// unwedge::Operator::new("shop").edit_manifests(|objects| {
+    ///     for deployment in objects.iter_mut().filter(|object| object["kind"] == "Deployment") {
+    ///         deployment["spec"]["template"]["spec"]["priorityClassName"] = "system-cluster-critical".into();
+    ///     }
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn edit_manifests(&mut self, edit: impl FnOnce(&mut Vec<serde_json::Value>) -> Result<()> + 'static) {
+        self.edits.push(Box::new(edit));
+    }
+
     /// Reads the command line, and does what it says: `run`, `manifests` or `check`.
     ///
     /// It brings its own async runtime, so call it from a plain `fn main`, and return its result.
     #[must_use]
     pub fn main(self) -> ExitCode {
-        let name = self.name.clone();
-        let (line, code) = match Command::parse(&name).map(|command| self.execute(command)) {
+        self.main_with_args(std::env::args_os().skip(1))
+    }
+
+    /// [`main`](Self::main), for a program that has flags of its own: it takes those out, and passes the rest here,
+    /// without the program's name. [`edit_manifests`](Self::edit_manifests) can hand them on to the Deployment.
+    ///
+    /// ```no_run
+    /// let (own, rest): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|arg| arg.starts_with("--region="));
+    /// let code = unwedge::Operator::new("shop").main_with_args(rest);
+    /// ```
+    #[must_use]
+    pub fn main_with_args(self, args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+        let (name, args) = (self.name.clone(), args.into_iter().map(Into::into).collect());
+        let (line, code) = match Command::parse(&name, args).map(|command| self.execute(command)) {
             Ok(Ok(code)) => return code,
             Ok(Err(error)) => (error.0.fix.iter().fold(error.to_string(), |line, fix| format!("{line}; {fix}")), 1),
             Err(help) if !help.use_stderr() => help.exit(),
@@ -131,7 +160,10 @@ impl Operator {
                 // A file that is never read, so that a pod which prints manifests does not lend them its namespace.
                 let assembled = self.assemble(&runtime, &args.names, Credentials::new(Some("".into()), None))?;
                 let image = args.image.unwrap_or_else(|| format!("{}:latest", self.name));
-                print(&install::manifests(&assembled, &self.crds, &image, args.replicas)?).map(|()| ExitCode::SUCCESS)
+                let mut objects = install::manifests(&assembled, &self.crds, &image, args.replicas)?;
+                self.edits.into_iter().try_for_each(|edit| edit(&mut objects))?;
+                objects.iter_mut().for_each(serde_json::Value::sort_all_objects);
+                print(&serde_saphyr::to_string_multiple(&objects)?).map(|()| ExitCode::SUCCESS)
             }
             Command::Check(args) => {
                 let assembled = self.assemble(&runtime, &args.names, args.connection.credentials())?;

@@ -23,7 +23,7 @@ pub(in crate::operator) fn manifests(
     crds: &[CustomResourceDefinition],
     image: &str,
     replicas: u16,
-) -> Result<String> {
+) -> Result<Vec<Value>> {
     let install = &operator.env.install;
     let mut objects = vec![namespace(install)];
     // Without the install's label, since all installs share them.
@@ -44,8 +44,7 @@ pub(in crate::operator) fn manifests(
     let is_configuration = |object: &Value| object["webhooks"].is_array();
     let (configurations, others): (Vec<_>, Vec<_>) = shipped.into_iter().partition(is_configuration);
     objects.extend(others.into_iter().chain([deployment]).chain(configurations));
-    objects.iter_mut().for_each(Value::sort_all_objects);
-    Ok(serde_saphyr::to_string_multiple(&objects)?)
+    Ok(objects)
 }
 
 pub(super) fn object(
