@@ -65,7 +65,7 @@ pub use cache::{Cached, NamespaceList, Namespaces, Query, Watch};
 pub use client::{Rule, SingletonError, singleton};
 pub use controller::{
     Children, Conditions, Context, Controller, Controllers, Events, Handler, Index, Outcome, PolledAll, PolledEach,
-    Reader, Reconciler, Setup, StatusWriter, Trigger, Wait,
+    Reader, Reconciler, Recorder, Setup, StatusWriter, Trigger, Wait, Writer,
 };
 pub use error::{Error, ErrorContext, Result};
 pub use key::Key;

@@ -1,4 +1,9 @@
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{
+    fmt,
+    hash::BuildHasher,
+    marker::PhantomData,
+    sync::{Arc, LazyLock},
+};
 
 use serde::de::DeserializeOwned;
 
@@ -38,6 +43,19 @@ impl<T> Cached<T> {
     /// Whether it has a `deletionTimestamp`.
     pub fn is_deleting(&self) -> bool {
         self.entry.is_deleting
+    }
+
+    /// A number that changes whenever the object does, for remembering within one process what has been looked at.
+    pub fn fingerprint(&self) -> u64 {
+        static KEYED: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        KEYED.hash_one(&self.entry.packed)
+    }
+
+    /// Decodes the object as another type than its reader's, such as a whole `serde_json::Value` after a slim struct.
+    #[track_caller]
+    pub fn decode_as<U: DeserializeOwned>(&self) -> Result<U> {
+        let origin = Origin::caller();
+        self.entry.decode().map_err(|error| error.at(origin)).inspect_err(|_| note_doubt())
     }
 
     /// Passes if the object has become what its spec asks for. Otherwise, `?` makes the pass wait, as `NotReady`, until

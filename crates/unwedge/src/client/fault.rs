@@ -130,6 +130,13 @@ impl Fault {
     }
 }
 
+impl Error {
+    /// The HTTP status with which the API server refused, if that is among the causes.
+    pub fn status_code(&self) -> Option<u16> {
+        Fault::behind(self)?.code()
+    }
+}
+
 /// Fills in the reason, the fix and the pace of an error whose chain holds an API error.
 pub(crate) fn classified(mut error: Error) -> Error {
     let Some(fault) = Fault::behind(&error) else { return error };

@@ -174,7 +174,8 @@ impl Error {
         self
     }
 
-    pub(crate) fn reason_word(&self) -> &'static str {
+    /// Its [reason](Self::reason). Errors of handles have their class, such as `Forbidden` or `NotSynced`.
+    pub fn reason_word(&self) -> &'static str {
         self.0.reason.unwrap_or(reason::FAILED)
     }
 

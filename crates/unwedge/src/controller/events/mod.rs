@@ -1,12 +1,14 @@
 //! Kubernetes Events on a reconciler's object.
 
 mod outbox;
+mod recorder;
 
 use std::{sync::Arc, time::Instant};
 
 use k8s_openapi::api::core::v1::Event as KubeEvent;
 use outbox::{Event, Outbox, Series};
 use parking_lot::Mutex;
+pub use recorder::Recorder;
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -56,13 +58,16 @@ impl Events {
     }
 
     fn record(&self, cx: &Context, is_warning: bool, reason: &'static str, message: String) {
-        let is_taken = cx.subject.get().is_some_and(|subject| {
+        let event = cx.subject.get().map(|subject| {
             let ApiType { api_version, kind, .. } = subject.entry.api_type().clone();
             let (key, uid) = (subject.entry.key.clone(), subject.entry.uid().into());
-            let event = Event { api_version, kind, key, uid, is_warning, reason, message: clipped(message) };
-            self.0.outbox.lock().record(event, Now::read())
+            Event { api_version, kind, key, uid, is_warning, reason, message: clipped(message), component: None }
         });
-        match is_taken {
+        self.post(cx, event);
+    }
+
+    fn post(&self, cx: &Context, event: Option<Event>) {
+        match event.is_some_and(|event| self.0.outbox.lock().record(event, Now::read())) {
             true => self.0.has_news.notify_one(),
             false => drop(cx.core.metrics.dropped_events.inc()),
         }
@@ -112,14 +117,14 @@ impl Events {
 
 /// An apply, since the server may have let the event expire between two sends.
 async fn write(core: &Core, Series { event, count, first, last, .. }: &Series) -> Result<(), Fault> {
-    let Event { api_version, kind, key, uid, is_warning, reason, message } = event;
-    let name = format!("{uid}.{:x}", first.as_nanosecond());
+    let Event { api_version, kind, key, uid, is_warning, reason, message, component } = event;
+    let name = format!("{}.{:x}", if uid.is_empty() { "absent" } else { uid }, first.as_nanosecond());
     let body = json!({
         "apiVersion": "v1", "kind": "Event", "metadata": {"name": name},
         "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": key.namespace().unwrap_or_default(), "name": key.name(), "uid": uid},
         "type": if *is_warning { "Warning" } else { "Normal" }, "reason": reason, "message": message,
         "count": count, "firstTimestamp": format!("{first:.0}"), "lastTimestamp": format!("{last:.0}"),
-        "source": {"component": core.field_manager},
+        "source": {"component": component.unwrap_or(&core.field_manager)},
     });
     let path = ApiType::of::<KubeEvent>().path(key.namespace().or(Some(NAMESPACE_OF_CLUSTER_EVENTS)), &[&name]);
     // It tells of a pass that had its Lease, and no other replica writes under this name.

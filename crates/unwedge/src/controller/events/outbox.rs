@@ -30,6 +30,8 @@ pub(super) struct Event {
     pub is_warning: bool,
     pub reason: &'static str,
     pub message: String,
+    /// None for the controller's own name.
+    pub component: Option<&'static str>,
 }
 
 /// An event, and how often it has happened.
@@ -66,7 +68,12 @@ impl Outbox {
         let id = Topic::of(&event);
         if !self.series.contains_key(&id)
             && (self.series.len() >= MAX_SERIES
-                || self.budgets.entry(event.uid.clone()).or_insert(NEW_PER_OBJECT).take(now).is_err())
+                || self
+                    .budgets
+                    .entry(format!("{}{}", event.uid, event.key))
+                    .or_insert(NEW_PER_OBJECT)
+                    .take(now)
+                    .is_err())
         {
             return false;
         }
@@ -136,7 +143,7 @@ mod tests {
                 let now = Now(start.0 + Duration::from_millis(tenth * 100), start.1);
                 if tenth < 3000 {
                     let (uid, message, [api_version, kind]) = (rng.u32(..objects).to_string(), rng.u32(..messages).to_string(), Default::default());
-                    let event = Event { api_version, kind, key: "x".into(), uid, is_warning: false, reason: "R", message };
+                    let event = Event { api_version, kind, key: "x".into(), uid, is_warning: false, reason: "R", message, component: None };
                     taken += u32::from(outbox.record(event, now));
                 }
                 while let Ok(series) = outbox.next(now.0) {

@@ -1,5 +1,6 @@
 mod calls;
 mod object;
+mod others;
 mod outside;
 mod replicas;
 mod settings;

@@ -2,6 +2,7 @@
 
 mod applied;
 mod apply;
+mod writer;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ pub(super) use applied::{drop_nulls, owned_part};
 pub(super) use apply::{APPLIED_HASH, Apply, Live};
 use http::Method;
 use serde_json::{Value, json};
+pub use writer::Writer;
 
 use super::Context;
 use crate::{
