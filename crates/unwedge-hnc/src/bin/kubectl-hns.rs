@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    unwedge_hnc::plugin::main()
+}

@@ -1,0 +1,155 @@
+//! The webhooks. They gather what [`crate::rules`] needs, and ask the server what only it can tell.
+
+mod config;
+mod hierarchy;
+mod namespace;
+mod object;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Namespace};
+use kube::{Api, core::Expression};
+use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
+use unwedge::{
+    Context, ErrorContext, Operator, Result, Rule, Setup,
+    webhook::{self, Hook, Operation, Request, Target, Targets, Validator},
+};
+
+use super::{
+    Later, Shared,
+    server::Server,
+    types,
+    view::{Indexes, Seen},
+};
+use crate::{
+    api::{HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor, keys},
+    forest::Policy,
+    rules::{Refusal, Verdict},
+};
+
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+const OBJECTS_TIMEOUT_SECONDS: u8 = 2;
+
+/// `account` is the user name that the manifests give the manager.
+pub fn declare(op: &mut Operator, shared: &Later, policy: &Arc<Policy>, targets: &Targets, account: &str) {
+    // The server skips the call for that account, which spares a round trip for each copy.
+    let others = format!("request.userInfo.username != {account:?}");
+    let guard = |hook: Hook, path: &str| hook.path(path).everywhere().only_if(&others).after(types::CONTROLLER);
+    let all = |target: Target| [target.operations([Operation::Create, Operation::Update, Operation::Delete])];
+    let own = |plural: &str, target| {
+        let hook = Hook::new(&format!("{plural}.hnc.x-k8s.io"), all(target));
+        guard(hook, &format!("/validate-hnc-x-k8s-io-v1alpha2-{plural}"))
+    };
+
+    let (policy_of_labels, excluded) = (policy.clone(), policy.excluded.iter().cloned());
+    let label = Hook::new("namespacelabel.hnc.x-k8s.io", [Target::of::<Namespace>()]).path("/mutate-namespace");
+    op.mutator(label.everywhere().only_if(&others).fail_open(), |_| namespace::Label(policy_of_labels));
+
+    let namespaces = |name, path| guard(Hook::new(name, all(Target::of::<Namespace>())), path);
+    let mut included = namespaces("namespaces.hnc.x-k8s.io", "/validate-v1-namespace");
+    if !policy.excluded.is_empty() {
+        // So that kube-system and our own namespace can be edited while no replica answers.
+        included = included.namespace_selector(Expression::NotIn(NAME_LABEL.into(), excluded.clone().collect()));
+        let hook = namespaces("excludednamespaces.hnc.x-k8s.io", "/validate-v1-excluded-namespace");
+        let hook = hook.namespace_selector(Expression::In(NAME_LABEL.into(), excluded.collect()));
+        add(op, hook.timeout_seconds(OBJECTS_TIMEOUT_SECONDS).fail_open(), shared, namespace::Namespaces);
+    }
+    add(op, included, shared, namespace::Namespaces);
+    add(op, own("hierarchyconfigurations", Target::of::<HierarchyConfiguration>()), shared, hierarchy::Hierarchies);
+    add(op, own("subnamespaceanchors", Target::of::<SubnamespaceAnchor>()), shared, namespace::Anchors);
+    add(op, own("hncconfigurations", Target::of::<HncConfiguration>()), shared, config::Config);
+    let objects = guard(Hook::changing("objects.hnc.x-k8s.io", targets), "/validate-objects");
+    let objects = objects.namespace_selector(Expression::Equal(keys::INCLUDED.into(), "true".into()));
+    add(op, objects.timeout_seconds(OBJECTS_TIMEOUT_SECONDS), shared, object::Objects);
+}
+
+fn add<C: Check>(op: &mut Operator, hook: Hook, shared: &Later, check: C) {
+    let shared = shared.clone();
+    op.validator(hook, move |c| Guarded(Guard::new(c, shared.get()), check));
+}
+
+/// One webhook's own part.
+trait Check: Send + Sync + 'static {
+    type Object: DeserializeOwned;
+
+    fn check(&self, call: &mut Call<'_>, request: &Request<'_, Self::Object>) -> impl Future<Output = Verdict> + Send;
+}
+
+struct Call<'a> {
+    guard: &'a Guard,
+    cx: &'a Context,
+    warnings: Vec<String>,
+}
+
+impl<'a> Call<'a> {
+    fn forest(&self) -> Seen<'a, &'a Indexes> {
+        self.guard.shared.view.indexed(&self.guard.shared.indexes, self.cx)
+    }
+
+    /// A type whose watch is broken is not propagated meanwhile, and must not hold up the others' requests.
+    fn unless_broken<T: Default>(&mut self, clashes: Verdict<T>) -> Verdict<T> {
+        match clashes {
+            Err(Refusal::Unknown(error)) if matches!(error.reason_word(), "Forbidden" | "TypeMissing" | "Failed") => {
+                self.warnings.push(format!("HNC could not look for objects that would be overwritten: {error}"));
+                Ok(T::default())
+            }
+            known => known,
+        }
+    }
+}
+
+struct Guard {
+    shared: Shared,
+    server: Server,
+    identity: OnceCell<String>,
+}
+
+impl Guard {
+    fn new(c: &mut Setup, shared: Shared) -> Self {
+        c.client([Rule::on_resource("authorization.k8s.io", "subjectaccessreviews", &["create"])]);
+        Self { server: Server::new(c, &shared.policy), identity: OnceCell::new(), shared }
+    }
+
+    async fn identity(&self) -> Result<&String> {
+        let ask = async || {
+            let reviews = Api::<SelfSubjectReview>::all(self.server.client.clone());
+            let review = reviews.create(&Default::default(), &Default::default()).await?;
+            review.status.and_then(|it| it.user_info?.username).context("the server does not say who the manager is")
+        };
+        self.identity.get_or_try_init(ask).await
+    }
+}
+
+struct Guarded<C>(Guard, C);
+
+impl<C: Check> Validator for Guarded<C> {
+    type Object = C::Object;
+
+    async fn validate(&self, request: &Request<'_, C::Object>, cx: &Context) -> Result<webhook::Verdict> {
+        let (Self(guard, check), mut verdict) = (self, webhook::Verdict::allow());
+        if request.user()?.username.as_ref() == Some(guard.identity().await?) {
+            return Ok(verdict);
+        }
+        let mut call = Call { guard, cx, warnings: Vec::new() };
+        match check.check(&mut call, request).await {
+            Ok(()) => {}
+            Err(Refusal::Unknown(error)) => return Err(error),
+            Err(Refusal::Invalid(faults)) => faults.into_iter().for_each(|(path, why)| verdict.invalid(path, why)),
+            Err(Refusal::Denied(code, message)) => verdict = webhook::Verdict::deny(code, reason_of(code), message),
+        }
+        call.warnings.iter().for_each(|warning| verdict.warn(warning));
+        Ok(verdict)
+    }
+}
+
+fn reason_of(code: u16) -> &'static str {
+    match code {
+        400 => "BadRequest",
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        409 => "Conflict",
+        503 => "ServiceUnavailable",
+        _ => "InternalError",
+    }
+}

@@ -1,0 +1,120 @@
+//! `hnc-manager`.
+//!
+//! | Controller | Its keys | Runs on |
+//! |---|---|---|
+//! | `types` | `config` | Every replica |
+//! | `config` | `config` | The leader |
+//! | `hierarchy` | Namespaces | The leader |
+//! | `anchor` | Anchors | The leader |
+//! | `copy-TYPE` | Namespaces | The leader |
+
+mod admission;
+mod anchors;
+mod discovery;
+mod finalizers;
+mod flags;
+mod hierarchy;
+mod manifests;
+mod metrics;
+mod propagation;
+mod server;
+mod summary;
+mod types;
+mod view;
+
+use std::{cell::OnceCell, process::ExitCode, rc::Rc, sync::Arc};
+
+use flags::{CommandLine, Flags};
+use metrics::Metrics;
+use propagation::Propagation;
+use types::{Registry, Resolved};
+use unwedge::{Error, Operator, Result, webhook::Targets};
+use view::{Indexes, View};
+
+use crate::{forest::Policy, objects::Type};
+
+/// The name of the Deployment and its ServiceAccount.
+const NAME: &str = "hnc-controller-manager";
+
+/// What the controllers and webhooks have in common.
+#[derive(Clone)]
+struct Shared {
+    policy: Arc<Policy>,
+    /// Admission's.
+    view: View,
+    indexes: Indexes,
+    registry: Registry,
+    /// What the webhook for objects is called for.
+    targets: Targets,
+    metrics: Arc<Metrics>,
+}
+
+impl Shared {
+    fn resolved(&self) -> Result<Arc<Resolved>> {
+        let resolved = Some(self.registry.get()).filter(|resolved| resolved.spec.is_some());
+        resolved.ok_or_else(|| Error::new("the types that are propagated are not known yet").reason("TypesUnknown"))
+    }
+}
+
+/// Filled by the first controller's set-up, for those after it.
+#[derive(Clone, Default)]
+struct Later(Rc<OnceCell<Shared>>);
+
+impl Later {
+    fn get(&self) -> Shared {
+        self.0.get().expect("set-up functions run in the order of their registration").clone()
+    }
+}
+
+/// The whole program.
+#[must_use]
+pub fn main() -> ExitCode {
+    match CommandLine::parse(std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned())) {
+        Ok(line) => {
+            let (mut op, args) = (operator(&line.flags), line.for_the_library());
+            op.edit_manifests(move |objects| manifests::as_hncs(objects, &line));
+            op.main_with_args(args)
+        }
+        Err(complaint) => {
+            eprintln!("hnc-manager: {complaint}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn operator(flags: &Flags) -> Operator {
+    let (mut op, later) = (Operator::new(NAME), Later::default());
+    let (policy, targets) = (Arc::new(flags.policy.clone()), Targets::default());
+    if flags.keeps_webhooks() {
+        admission::declare(&mut op, &later, &policy, &targets, &flags.account());
+        op.webhook_names(|_, names| {
+            names.service = "hnc-webhook-service".into();
+            names.mutating_configuration = "hnc-mutating-webhook-configuration".into();
+            names.validating_configuration = "hnc-validating-webhook-configuration".into();
+        });
+        op.webhook_certificate(|_, certificate| certificate.secret("hnc-webhook-server-cert").ca_name("hnc-ca"));
+    }
+    let (metrics, shared) = (Arc::new(Metrics::new(&mut op, flags.suppress_object_tags)), later.clone());
+    op.controller(types::CONTROLLER, move |c| {
+        let (view, registry) = (View::for_admission(c, &policy), Registry::default());
+        let indexes = Indexes::new(c, &view);
+        types::Types::new(c, shared.0.get_or_init(|| Shared { policy, view, indexes, registry, targets, metrics }))
+    });
+    let (shared, workers) = (later.clone(), flags.max_reconciles.into());
+    op.controller("hierarchy", move |c| {
+        c.concurrency(workers);
+        hierarchy::Hierarchies::new(c, &shared.get())
+    });
+    let shared = later.clone();
+    op.controller("anchor", move |c| anchors::Anchors::new(c, &shared.get()));
+    for r#type in Type::enforced() {
+        let shared = later.clone();
+        op.controller(&types::controller_name(&r#type), move |c| {
+            let propagation = Propagation::new(c, &shared.get(), &r#type, None);
+            shared.get().registry.enforce(r#type, propagation.objects.clone());
+            propagation
+        });
+    }
+    op.controller(summary::CONTROLLER, move |c| summary::Summary::new(c, &later.get()));
+    op
+}

@@ -1,0 +1,88 @@
+//! Writes and removes copies, and tells their owners what fails.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use serde_json::Value;
+use unwedge::{Cached, Context, Error, Key, Result};
+
+use super::{
+    Propagation, Settled, UNPROPAGATED,
+    plan::{Step, is_copy},
+};
+use crate::{api::keys, forest::Object, objects::copy_of};
+
+const UNWRITTEN: &str = "CannotUpdateObject";
+
+impl Propagation {
+    pub(super) async fn take(&self, cx: &Context, step: Step, settled: &mut Settled) -> Result<()> {
+        self.metrics.writes.inc();
+        match step {
+            Step::Write { source, over } => {
+                let written = self.write(cx, &source, over.as_ref()).await;
+                let (namespace, from) = (cx.key().name(), source.key().namespace().unwrap_or_default());
+                let of_source = self.reference(source.key(), source.uid());
+                let key = Key::namespaced(namespace, source.key().name());
+                let of_copy = self.reference(&key, over.as_ref().map_or("", Cached::uid));
+                if let Some(error) = written.as_ref().err().filter(|error| is_refusal(error)) {
+                    let message = format!("Could not write to destination namespace {namespace:?}: {error}");
+                    self.events.warning(cx, &of_source, UNPROPAGATED, message);
+                    let message = format!("Could not write from source namespace {from:?}: {error}");
+                    self.events.warning(cx, &of_copy, UNWRITTEN, message);
+                }
+                // Also if the server has changed what we sent, since sending it again would not help.
+                settled.insert((written?.fingerprint(), source.fingerprint()));
+                if over.is_some_and(|over| !is_copy(&over)) {
+                    let message = format!("Overwritten by the object of the same name in the ancestor {from:?}");
+                    tracing::warn!(object = key.name(), "{message}");
+                    self.events.warning(cx, &of_copy, "ObjectOverwritten", message);
+                    self.metrics.overwrites.inc();
+                }
+                Ok(())
+            }
+            Step::Remove { copy, .. } => self.writer.delete(cx, &copy).await.inspect_err(|error| {
+                if let Some(from) = copy.label(keys::INHERITED_FROM).filter(|_| is_refusal(error)) {
+                    let message = format!("Could not remove from source namespace {from:?}: {error}");
+                    self.events.warning(cx, &self.reference(copy.key(), copy.uid()), UNWRITTEN, message);
+                }
+            }),
+        }
+    }
+
+    async fn write(
+        &self,
+        cx: &Context,
+        source: &Cached<Object>,
+        over: Option<&Cached<Object>>,
+    ) -> Result<Cached<Object>> {
+        let mut copy = copy_of(&self.view.policy, &source.decode_as()?, cx.key().name());
+        let Some(over) = over else { return self.writer.create(cx, &copy).await };
+        let present: Value = over.decode_as()?;
+        if self.r#type.is_role_binding() && present["roleRef"] != copy["roleRef"] {
+            self.writer.delete(cx, over).await?;
+            return self.writer.create(cx, &copy).await;
+        }
+        // These are other controllers'. The owners of a user's object are not the copy's.
+        for field in ["finalizers"].into_iter().chain(is_copy(over).then_some("ownerReferences")) {
+            copy["metadata"][field] = present["metadata"][field].clone();
+        }
+        if let Some(status) = present.get("status") {
+            copy["status"] = status.clone();
+        }
+        self.writer.replace(cx, over, &copy).await
+    }
+
+    pub(super) fn reference(&self, key: &Key, uid: &str) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.r#type.api_version()),
+            kind: Some(self.r#type.kind.clone()),
+            namespace: key.namespace().map(String::from),
+            name: Some(key.name().into()),
+            uid: Some(uid.into()),
+            ..Default::default()
+        }
+    }
+}
+
+/// Whether it says something about the object. A lost race or an outage does not.
+fn is_refusal(error: &Error) -> bool {
+    error.status_code().is_some_and(|code| !matches!(code, 401 | 404 | 409 | 429 | 502..=504))
+}

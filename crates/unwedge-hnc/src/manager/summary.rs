@@ -1,0 +1,155 @@
+//! Creates the HNCConfiguration, and keeps its status: the types, their counts, and what is wrong anywhere.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::json;
+use unwedge::{Cached, Context, Handler, Index, Outcome, Query, Reader, Result, Setup, Watch, Writer};
+
+use super::{Shared, hierarchy::outcome, types::Synced};
+use crate::{
+    api::{CONFIG, ConfigStatus, HierarchyConfiguration, HierarchyStatus, HncConfiguration, ResourceStatus, keys},
+    forest::{ACTIVITIES_HALTED, BAD_CONFIGURATION, Object, Trouble, conditions},
+};
+
+pub const CONTROLLER: &str = "config";
+/// Counting visits every object, so it is not done on each change.
+const RECOUNT: Duration = Duration::from_secs(3);
+const NAMED: usize = 3;
+const TROUBLED: &str = "troubled";
+
+pub struct Summary {
+    shared: Shared,
+    config: Reader<HncConfiguration>,
+    writer: Writer<HncConfiguration>,
+    troubled: Index<Standing>,
+    /// By type.
+    counts: Mutex<BTreeMap<String, Count>>,
+}
+
+#[derive(Deserialize)]
+struct Standing {
+    #[serde(default)]
+    status: HierarchyStatus,
+}
+
+#[derive(Clone, Copy)]
+struct Count {
+    sources: usize,
+    copies: usize,
+    at: Instant,
+}
+
+impl Summary {
+    pub fn new(c: &mut Setup, shared: &Shared) -> Self {
+        let config = c.reads(Watch::all());
+        let hierarchies = c.reads(Watch::<HierarchyConfiguration>::all().decode_as());
+        c.follows(&config);
+        c.rate_limit(4, Duration::from_secs(1));
+        let mark = |it: Standing| Vec::from_iter(it.status.conditions.first().map(|_| TROUBLED.into()));
+        Self {
+            shared: shared.clone(),
+            writer: c.writes(&config, &["create", "patch"]),
+            troubled: c.index(&hierarchies, mark),
+            counts: Mutex::default(),
+            config,
+        }
+    }
+
+    /// `is_old` is set if the count is an earlier pass's. A new one subscribes to the next change.
+    fn count(&self, cx: &Context, name: String, objects: &Reader<Object>, is_old: &mut bool) -> Result<Count> {
+        let mut counts = self.counts.lock();
+        counts.retain(|_, count| count.at.elapsed() < RECOUNT);
+        // Of all reads, only this one is woken when the watch breaks.
+        let is_served = objects.is_served(cx)?;
+        if let Some(count) = counts.get(&name).filter(|_| is_served) {
+            *is_old = true;
+            return Ok(*count);
+        }
+        let (all, mut count) =
+            (objects.list(cx, Query::everywhere())?, Count { sources: 0, copies: 0, at: Instant::now() });
+        for beside in all.chunk_by(|left, right| left.key().namespace() == right.key().namespace()) {
+            if beside[0].key().namespace().is_some_and(|namespace| self.shared.policy.manages(namespace)) {
+                let copies = beside.iter().filter(|object| object.label(keys::INHERITED_FROM).is_some()).count();
+                (count.copies, count.sources) = (count.copies + copies, count.sources + beside.len() - copies);
+            }
+        }
+        Ok(*counts.entry(name).insert_entry(count).get())
+    }
+
+    fn namespace_troubles(&self, cx: &Context) -> Result<Vec<Trouble>> {
+        let mut affected = BTreeMap::<_, Vec<_>>::new();
+        for hierarchy in self.troubled.list(cx, TROUBLED, Query::everywhere())? {
+            let Some(namespace) = hierarchy.key().namespace().filter(|it| self.shared.policy.manages(it)) else {
+                continue;
+            };
+            for condition in hierarchy.decode_as::<Standing>()?.status.conditions {
+                affected.entry((condition.type_, condition.reason)).or_default().push(namespace.to_owned());
+            }
+        }
+        self.shared.metrics.count_conditions(&affected);
+        let summary = |((r#type, reason), names): ((String, String), Vec<String>)| {
+            let r#type = [ACTIVITIES_HALTED, BAD_CONFIGURATION].into_iter().find(|known| *known == r#type)?;
+            let (some, more) =
+                (names[..names.len().min(NAMED)].join(", "), if names.len() > NAMED { ", ..." } else { "" });
+            let count =
+                if names.len() == 1 { "1 namespace is".into() } else { format!("{} namespaces are", names.len()) };
+            let message = format!("{count} affected by {reason:?}: {some}{more}");
+            Some(Trouble { r#type: "NamespaceCondition", reason: r#type, message })
+        };
+        Ok(affected.into_iter().filter_map(summary).collect())
+    }
+}
+
+impl Handler for Summary {
+    async fn handle(&self, cx: &Context) -> Result<Outcome> {
+        let (stored, resolved) = (self.config.find(cx, CONFIG)?, self.shared.registry.get());
+        let before = stored.as_ref().map(Cached::decode).transpose()?.unwrap_or_default();
+        if resolved.spec.as_ref() != Some(&before.spec.resources) {
+            // The controller of the types is about to wake this one, or shows why it cannot.
+            return Ok(Outcome::Again(RECOUNT));
+        }
+        let (mut resources, mut troubles, mut is_old) = (Vec::new(), resolved.troubles.clone(), false);
+        for Synced { r#type, mode, objects } in &resolved.types {
+            let count = match objects.as_ref().map(|it| self.count(cx, r#type.to_string(), it, &mut is_old)).transpose()
+            {
+                Err(error) if error.reason_word() == "NotSynced" => return Err(error),
+                Err(error) => {
+                    let message = format!("{type} is not synced: {error}");
+                    troubles.push(Trouble { r#type: "OutOfSync", reason: "Unknown", message });
+                    None
+                }
+                Ok(count) => count,
+            };
+            resources.push(ResourceStatus {
+                group: r#type.group.clone(),
+                version: r#type.version.clone(),
+                resource: r#type.plural.clone(),
+                mode: *mode,
+                num_propagated_objects: count.map(|count| count.copies),
+                num_source_objects: count.filter(|_| mode.propagates()).map(|count| count.sources),
+            });
+        }
+        resources.sort_by(|left, right| (&left.group, &left.resource).cmp(&(&right.group, &right.resource)));
+        let all_troubles = [troubles.clone(), self.namespace_troubles(cx)?].concat();
+        let conditions = conditions(&all_troubles, &before.status.conditions, Timestamp::now());
+        let status = ConfigStatus { resources, conditions };
+        match stored {
+            Some(stored) if status != before.status => {
+                let conditions = Some(&status.conditions).filter(|conditions| !conditions.is_empty());
+                let patch = json!({"status": {"resources": status.resources, "conditions": conditions}});
+                self.writer.patch(cx, &stored, patch).await?;
+            }
+            None if !self.shared.view.is_leaving(cx, HncConfiguration::CRD)? => {
+                self.writer.create(cx, &json!({"metadata": {"name": CONFIG}, "spec": {}, "status": status})).await?;
+            }
+            _ => {}
+        }
+        Ok(if is_old && troubles.is_empty() { Outcome::Again(RECOUNT) } else { outcome(&troubles) })
+    }
+}

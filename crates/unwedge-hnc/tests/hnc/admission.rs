@@ -1,0 +1,229 @@
+use anyhow::Result;
+use serde_json::{Value, json};
+use unwedge_testkit::{TestOperator, until};
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn admission_refuses_what_would_break_the_tree() -> Result<()> {
+    let builder = manager().flag("--managed-namespace-label=team").flag("--included-namespace-regex=[^x].*");
+    let (operator, admin) = start(builder).await?;
+    // As in HNC's own manifests: the manager's writes reach its webhooks, which must know it.
+    let configuration = "Webhooks hnc-validating-webhook-configuration";
+    let mut hooks = admin.get(configuration).await?["webhooks"].take();
+    hooks.as_array_mut().into_iter().flatten().for_each(|hook| hook["matchConditions"] = Value::Null);
+    admin.patch(configuration, json!({"webhooks": hooks})).await?;
+    operator.plane().admission_settled().await?;
+    admin.roots(&["org", "other"]).await?;
+    admin.grow(&["org>a", "org>b", "a>a1", "a>a2", "b/sub"]).await?;
+    namespaces(&admin).await?;
+    hierarchies(&admin).await?;
+    anchors(&admin).await?;
+    objects(&operator, &admin).await?;
+    config(&admin).await?;
+    authorization(&operator, &admin).await?;
+    while_it_is_down(&operator, &admin).await
+}
+
+async fn namespaces(admin: &User) -> Result<()> {
+    assert_eq!(admin.create("Namespace born", json!({})).await?["metadata"]["labels"][INCLUDED], "true");
+    assert_eq!(admin.create("Namespace x-out", json!({})).await?["metadata"]["labels"][INCLUDED], Value::Null);
+    for unmanaged in ["Namespace x-out", "Namespace kube-system"] {
+        denied(admin.patch(unmanaged, labels(json!({INCLUDED: "true"}))).await, 403, INCLUDED);
+    }
+    denied(admin.patch("Namespace a", labels(json!({INCLUDED: "false"}))).await, 403, INCLUDED);
+    denied(
+        admin.create("Namespace forged", labels(json!({tree_label("org"): "1"}))).await,
+        403,
+        "cannot set or modify tree label",
+    );
+    admin.has_depths("a", json!({"org": 1, "a": 0})).await?;
+    denied(
+        admin.patch("Namespace a", labels(json!({tree_label("org"): "2"}))).await,
+        403,
+        "cannot set or modify tree label",
+    );
+    denied(admin.patch("Namespace a", labels(json!({tree_label("org"): null}))).await, 403, "cannot remove tree label");
+    denied(admin.patch("Namespace a", annotations(json!({EXTERNAL: "tool"}))).await, 403, "is a child of");
+
+    let metadata = json!({"annotations": {EXTERNAL: "tool"}, "labels": {tree_label("folder"): "1"}});
+    admin.create("Namespace ext", json!({"metadata": metadata})).await?;
+    admin.has_depths("ext", json!({"folder": 1, "ext": 0})).await?;
+    denied(admin.create("Namespace folder", json!({})).await, 409, "is reserved by the external hierarchy manager");
+    // Full children do not hold a namespace.
+    admin.roots(&["gone"]).await?;
+    admin.grow(&["gone>left"]).await?;
+    admin.delete("Namespace gone").await
+}
+
+async fn hierarchies(admin: &User) -> Result<()> {
+    let entry = |key, value| json!([{"key": key, "value": value}]);
+    denied(admin.set_parent("x-out", "org").await, 403, "is not managed by HNC");
+    denied(admin.set_parent("a", "kube-system").await, 403, "is not managed by HNC");
+    denied(admin.set("a", json!({"labels": entry("other", "x")})).await, 422, "not a managed label");
+    denied(admin.set("a", json!({"labels": entry("team", "a b")})).await, 422, "spec.labels");
+    denied(admin.set("a", json!({"annotations": entry("team", "x")})).await, 422, "not a managed annotation");
+    denied(admin.set_parent("ext", "org").await, 403, "cannot have a parent in HNC");
+    denied(admin.set_parent("sub", "org").await, 409, "because it's a subnamespace of");
+    denied(admin.set_parent("a", "nowhere").await, 403, "requested parent \"nowhere\" does not exist");
+    denied(admin.set_parent("a", "a").await, 409, "cannot be set as its own parent");
+    denied(admin.set_parent("org", "a1").await, 409, "cycle when making");
+    denied(admin.create("Hierarchy a/second", json!({})).await, 422, "hierarchy");
+
+    admin.create("Role a1/twin", json!({})).await?;
+    admin.create("Role other/twin", selector("treeSelect", "a1")).await?;
+    admin.syncs("roles", json!(["v1", "Propagate", 2, 0])).await?;
+    denied(admin.set_parent("a", "other").await, 409, "would overwrite the following object(s): Role a1/twin");
+    admin.patch("Role other/twin", selector("treeSelect", "!a1")).await?;
+    until("the move to be allowed", async || admin.set_parent("a", "other").await.map(|_| true)).await?;
+    admin.inherits("Role a2/twin", "other").await?;
+    admin.set_parent("a", "org").await?;
+    admin.gone("Role a2/twin").await
+}
+
+async fn anchors(admin: &User) -> Result<()> {
+    denied(admin.create("Anchor a/not.a.label", json!({})).await, 422, "not a valid namespace name");
+    let illegal = json!({"spec": {"labels": [{"key": "other", "value": "x"}]}});
+    denied(admin.patch("Anchor b/sub", illegal).await, 422, "not a managed label");
+    denied(
+        admin.create("Anchor x-out/child", json!({})).await,
+        403,
+        "cannot create a subnamespace in the unmanaged namespace",
+    );
+    denied(admin.create("Anchor a/x-child", json!({})).await, 403, "using the unmanaged namespace name");
+    for taken in ["Anchor a/other", "Anchor a/sub"] {
+        denied(admin.create(taken, json!({})).await, 409, "cannot create a subnamespace using an existing namespace");
+    }
+    Ok(())
+}
+
+async fn objects(operator: &TestOperator, admin: &User) -> Result<()> {
+    let refusals = [
+        (selector("tree-select", "a"), "invalid HNC exceptions annotation"),
+        (selector("select", "a!=b"), "invalid Kubernetes labelSelector"),
+        (selector("treeSelect", "a,b"), "should only have one non-negated namespace"),
+        (selector("treeSelect", "a,"), "is not a valid namespace name"),
+        (
+            annotations(json!({"propagate.hnc.x-k8s.io/all": "1", "propagate.hnc.x-k8s.io/none": "0"})),
+            "cannot have more than one selector",
+        ),
+    ];
+    for (body, words) in refusals {
+        denied(admin.create("Role org/bad", body.clone()).await, 400, words);
+        admin.create("Role x-out/unchecked", body).await?;
+        admin.delete("Role x-out/unchecked").await?;
+    }
+    for body in [json!({}), selector("treeSelect", "a1")] {
+        denied(admin.create("Role org/twin", body).await, 409, "in the following descendant namespace(s): a1");
+    }
+    admin.create("Role org/twin", selector("treeSelect", "!a1")).await?;
+    admin.inherits("Role b/twin", "org").await?;
+
+    // Not even the ServiceAccounts beside the manager's are let through.
+    let neighbour = "system:serviceaccount:hnc-system:default";
+    admin.create("RoleBinding b/neighbour", binding("cluster-admin", neighbour)).await?;
+    let neighbour = User::named(operator, neighbour).await?;
+    until("the neighbour's rights", async || neighbour.get("Role b/twin").await.map(|_| true)).await?;
+    for user in [admin, &neighbour] {
+        denied(
+            user.create("Role b/fake", labels(json!({INHERITED_FROM: "org"}))).await,
+            403,
+            "cannot create objects with the label",
+        );
+        denied(user.delete("Role b/twin").await, 403, "cannot delete object propagated from namespace \"org\"");
+        denied(user.patch("Role b/twin", labels(json!({INHERITED_FROM: null}))).await, 403, "cannot modify the label");
+        denied(
+            user.patch("Role b/twin", labels(json!({"a": "b"}))).await,
+            403,
+            "cannot modify object propagated from namespace \"org\"",
+        );
+    }
+    denied(admin.patch("Role a1/twin", labels(json!({INHERITED_FROM: "org"}))).await, 403, "cannot modify the label");
+    admin.delete("Role org/twin").await
+}
+
+async fn config(admin: &User) -> Result<()> {
+    denied(admin.delete("Config config").await, 403, "forbidden");
+    let refusals = [
+        (json!({"resource": "unicorns"}), "spec.resources[1]: Resource \"unicorns\" not found"),
+        (json!({"resource": "nodes"}), "is not namespaced"),
+        (json!({"resource": "roles", "group": "rbac.authorization.k8s.io"}), "always uses the 'Propagate' mode"),
+        (json!({"resource": "secret"}), "duplicate"),
+    ];
+    for (entry, words) in refusals {
+        denied(admin.configure(json!([{"resource": "secrets"}, entry])).await, 422, words);
+    }
+    admin.create("Secret org/key", json!({})).await?;
+    admin.create("Secret a2/key", json!({})).await?;
+    let with_mode = |mode| json!([{"resource": "secrets", "mode": mode}]);
+    for before in [json!([]), with_mode("Ignore"), with_mode("Remove"), with_mode("AllowPropagate")] {
+        admin.configure(before).await?;
+        denied(
+            admin.configure(json!([{"resource": "secrets"}])).await,
+            409,
+            "would overwrite user-created object(s): Secret a2/key",
+        );
+    }
+    Ok(())
+}
+
+/// A user who administers exactly these namespaces, and can look at no others.
+async fn admin_of(operator: &TestOperator, admin: &User, name: &str, namespaces: &[&str]) -> Result<User> {
+    let user = User::named(operator, name).await?;
+    for namespace in namespaces {
+        let mut grant = binding("hnc-admin", name);
+        grant["metadata"] = selector("none", "true")["metadata"].take();
+        admin.create(&format!("RoleBinding {namespace}/{name}"), grant).await?;
+        until("the grant to hold", async || user.get(&format!("Hierarchy {namespace}")).await.map(|_| true)).await?;
+    }
+    Ok(user)
+}
+
+async fn authorization(operator: &TestOperator, admin: &User) -> Result<()> {
+    let refused = |result, user, namespace, role| {
+        denied(
+            result,
+            401,
+            &format!("User {user} is not authorized to modify the subtree of {namespace}, which is the {role}"),
+        )
+    };
+    let tenant = admin_of(operator, admin, "tenant", &["a2", "born"]).await?;
+    refused(tenant.set_parent("born", "org").await, "tenant", "org", "proposed parent");
+    refused(tenant.set_parent("a2", "").await, "tenant", "org", "current root ancestor");
+    refused(tenant.delete("Hierarchy a2").await.map(|()| Value::Null), "tenant", "org", "current root ancestor");
+    refused(tenant.set_parent("a2", "born").await, "tenant", "org", "current root ancestor");
+    refused(tenant.set_parent("a2", "a1").await, "tenant", "a", "most recent common ancestor");
+    tenant.set("a2", json!({"allowCascadingDeletion": true})).await?;
+    tenant.set_parent("born", "a2").await?;
+
+    let lead = admin_of(operator, admin, "lead", &["a", "a2"]).await?;
+    refused(lead.set_parent("a2", "b").await, "lead", "org", "most recent common ancestor");
+    lead.set_parent("a2", "a1").await?;
+    let boss = admin_of(operator, admin, "boss", &["org", "a2"]).await?;
+    refused(boss.set_parent("a2", "other").await, "boss", "other", "proposed parent");
+    boss.delete("Hierarchy a2").await?;
+
+    // Only the manager's account can store these.
+    let unchecked = User::named(operator, &operator.user()).await?;
+    admin.has("Hierarchy a2", "/status/children", json!(["born"])).await?;
+    for (parent, reason) in [("nowhere", "ParentMissing"), ("kube-system", "IllegalParent")] {
+        unchecked.set_parent("a2", parent).await?;
+        admin.has_reasons("Hierarchy a2", &[reason]).await?;
+        denied(tenant.set_parent("born", "").await, 403, "has a critical condition");
+        refused(tenant.set_parent("a2", "b").await, "tenant", "b", "proposed parent");
+        tenant.set_parent("a2", "").await?;
+    }
+    Ok(())
+}
+
+async fn while_it_is_down(operator: &TestOperator, admin: &User) -> Result<()> {
+    assert!(operator.check().await?.status.success());
+    operator.stop().await?;
+    denied(admin.delete("RoleBinding a/lead").await, 500, "objects.hnc.x-k8s.io");
+    for namespace in ["kube-system", "hnc-system"] {
+        admin.create(&format!("RoleBinding {namespace}/spare"), binding("view", "x")).await?;
+        admin.delete(&format!("RoleBinding {namespace}/spare")).await?;
+        admin.patch(&format!("Namespace {namespace}"), labels(json!({"still": "writable"}))).await?;
+    }
+    admin.create("ConfigMap a/unlisted", json!({})).await.map(drop)
+}

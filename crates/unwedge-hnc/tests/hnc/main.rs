@@ -1,0 +1,9 @@
+//! The manager and the plugin, on real API servers. Each test has one control plane, and checks one area on it.
+
+mod admission;
+mod hierarchy;
+mod plugin;
+mod propagation;
+mod rig;
+mod safety;
+mod subnamespaces;

@@ -1,0 +1,202 @@
+use anyhow::Result;
+use serde_json::{Value, json};
+use unwedge_testkit::{TestOperator, until};
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn objects_go_down_the_tree() -> Result<()> {
+    let flags = ["-unpropagated-annotation=local", "-unpropagated-label=local"];
+    let (operator, admin) = start(flags.into_iter().fold(manager(), |it, flag| it.flag(flag))).await?;
+    admin.roots(&["top"]).await?;
+    admin.grow(&["top/mid", "mid/low", "top/side"]).await?;
+    admin.configure(json!([{"resource": "configmap"}, {"resource": "secrets", "mode": "Propagate"}])).await?;
+    guards(&operator, "configmaps").await?;
+    content(&admin).await?;
+    selectors(&operator, &admin).await?;
+    exceptions(&operator, &admin).await?;
+    modes(&operator, &admin).await?;
+    types_come_and_go(&operator, &admin).await?;
+    a_forbidden_type(&operator, &admin).await
+}
+
+async fn content(admin: &User) -> Result<()> {
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u"});
+    let keys = json!({"kept": "x", "local": "x", "hnc.x-k8s.io/any": "x", "app.kubernetes.io/managed-by": "helm"});
+    let metadata = json!({"labels": keys, "annotations": keys, "ownerReferences": [owner]});
+    let source = admin.create("ConfigMap top/map", json!({"metadata": metadata, "data": {"a": "1", "b": "2"}})).await?;
+    admin.inherits("ConfigMap low/map", "top").await?;
+    let copy = admin.get("ConfigMap low/map").await?;
+    let expected = json!({"kept": "x", INHERITED_FROM: "top", "app.kubernetes.io/managed-by": "hnc.x-k8s.io"});
+    assert_eq!((&copy["metadata"]["labels"], &copy["metadata"]["ownerReferences"]), (&expected, &Value::Null));
+    assert_eq!(copy["metadata"]["annotations"], json!({"kept": "x", "app.kubernetes.io/managed-by": "helm"}));
+    assert_eq!(admin.get("ConfigMap top/map").await?, source);
+
+    admin.patch("ConfigMap low/map", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await?;
+    admin.patch("ConfigMap top/map", json!({"data": {"a": null}})).await?;
+    admin.has("ConfigMap low/map", "/data", json!({"b": "2"})).await?;
+    assert_eq!(admin.get("ConfigMap low/map").await?["metadata"]["finalizers"], json!(["example.com/hold"]));
+    admin.patch("ConfigMap low/map", json!({"metadata": {"finalizers": null}})).await?;
+
+    admin.create("RoleBinding top/boss", binding("cluster-admin", "bo")).await?;
+    admin.has("RoleBinding low/boss", "/roleRef/name", json!("cluster-admin")).await?;
+    // The nearer source takes over, with a role that no update could give.
+    admin.patch("RoleBinding top/boss", selector("treeSelect", "side")).await?;
+    admin.gone("RoleBinding mid/boss").await?;
+    admin.create("RoleBinding mid/boss", binding("view", "bo")).await?;
+    admin.has("RoleBinding low/boss", "/roleRef/name", json!("view")).await?;
+    admin.patch("RoleBinding top/boss", selector("treeSelect", "low")).await?;
+    admin.has("RoleBinding low/boss", "/roleRef/name", json!("cluster-admin")).await?;
+    admin.delete("RoleBinding top/boss").await?;
+    admin.inherits("RoleBinding low/boss", "mid").await
+}
+
+async fn holders(operator: &TestOperator, admin: &User, name: &str, expected: &[&str]) -> Result<()> {
+    until(&format!("{name} to be in {expected:?}"), async || {
+        idle(operator).await?;
+        let mut all = admin.list("ConfigMap ").await?;
+        all.retain(|it| it["metadata"]["name"] == name && it["metadata"]["labels"][INHERITED_FROM].is_string());
+        let found: Vec<_> = all.iter().map(|it| &it["metadata"]["namespace"]).collect();
+        anyhow::ensure!(json!(found) == json!(expected), "it is in {found:?}");
+        Ok(true)
+    })
+    .await
+}
+
+async fn selectors(operator: &TestOperator, admin: &User) -> Result<()> {
+    admin.patch("Namespace low", labels(json!({"env": "prod"}))).await?;
+    let cases: [(_, _, &[_]); 6] = [
+        ("treeSelect", "mid", &["low", "mid"]),
+        ("treeSelect", "!low, !side", &["mid"]),
+        ("none", "True", &[]),
+        ("none", "f", &["low", "mid", "side"]),
+        ("select", "env in (prod)", &["low"]),
+        ("select", "!env", &["mid", "side"]),
+    ];
+    for (word, value, expected) in cases {
+        let mut patch = selector(word, value);
+        for other in ["treeSelect", "none", "select"].into_iter().filter(|other| *other != word) {
+            patch["metadata"]["annotations"][format!("propagate.hnc.x-k8s.io/{other}")] = json!("");
+        }
+        admin.patch("ConfigMap top/map", patch).await?;
+        holders(operator, admin, "map", expected).await?;
+    }
+    admin.patch("Namespace mid", labels(json!({"env": "dev"}))).await?;
+    holders(operator, admin, "map", &["side"]).await
+}
+
+async fn exceptions(operator: &TestOperator, admin: &User) -> Result<()> {
+    let mut token = annotations(json!({"kubernetes.io/service-account.name": "x"}));
+    token["type"] = json!("kubernetes.io/service-account-token");
+    let never = [
+        ("Secret top/token", token),
+        ("Secret top/release", json!({"type": "helm.sh/release.v1"})),
+        ("ConfigMap top/kube-root-ca.crt", json!({})),
+        ("ConfigMap top/istio-ca-root-cert", json!({})),
+        ("ConfigMap top/openshift", annotations(json!({"openshift.io/description": ""}))),
+        ("ConfigMap top/rancher", labels(json!({"cattle.io/creator": "norman"}))),
+    ];
+    for (object, body) in &never {
+        admin.create(object, body.clone()).await?;
+    }
+    for kind in ["Secret", "ConfigMap"] {
+        admin.create(&format!("{kind} top/sealed"), json!({"immutable": true})).await?;
+        admin.inherits(&format!("{kind} side/sealed"), "top").await?;
+    }
+    idle(operator).await?;
+    for (object, _) in never {
+        assert_eq!(admin.get(&object.replace("top/", "side/")).await?, Value::Null);
+    }
+    admin.patch("ConfigMap top/sealed", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await?;
+    admin.has_event("top", "sealed", "CannotPropagateObject", "Objects with finalizers cannot be propagated").await?;
+    holders(operator, admin, "sealed", &[]).await?;
+
+    // A Service's address cannot be given twice. The one beside it still arrives.
+    admin.configure(json!([{"resource": "configmaps"}, {"resource": "services"}])).await?;
+    admin.create("Service mid/fixed", json!({"spec": {"ports": [{"port": 80}]}})).await?;
+    admin.create("Service mid/named", json!({"spec": {"type": "ExternalName", "externalName": "localhost"}})).await?;
+    admin
+        .has_event("mid", "fixed", "CannotPropagateObject", "Could not write to destination namespace \"low\"")
+        .await?;
+    admin.has_event("low", "fixed", "CannotUpdateObject", "Could not write from source namespace \"mid\"").await?;
+    admin.inherits("Service low/named", "mid").await
+}
+
+async fn modes(operator: &TestOperator, admin: &User) -> Result<()> {
+    let set = async |mode| admin.configure(json!([{"resource": "configmaps", "mode": mode}])).await;
+    admin.create("ConfigMap mid/plain", json!({})).await?;
+    admin.create("ConfigMap mid/willing", selector("all", "true")).await?;
+    holders(operator, admin, "plain", &["low"]).await?;
+    admin.syncs("configmaps", json!(["v1", "Propagate", 8, 3])).await?;
+
+    set("AllowPropagate").await?;
+    holders(operator, admin, "plain", &[]).await?;
+    admin.syncs("configmaps", json!(["v1", "AllowPropagate", 8, 2])).await?;
+
+    set("Ignore").await?;
+    admin.syncs("configmaps", json!(["v1", "Ignore", null, null])).await?;
+    admin.syncs("secrets", Value::Null).await?;
+    admin.patch("ConfigMap low/willing", json!({"data": {"now": "unprotected"}})).await?;
+    admin.delete("ConfigMap top/map").await?;
+    until("the watches to end", async || {
+        Ok(operator.status().await?.watches.iter().all(|it| it.resource != "services" && it.resource != "configmaps"))
+    })
+    .await?;
+    holders(operator, admin, "map", &["side"]).await?;
+    admin.inherits("Secret side/sealed", "top").await?;
+
+    set("Remove").await?;
+    admin.syncs("configmaps", json!(["v1", "Remove", null, 0])).await?;
+    admin.has("ConfigMap mid/willing", "/metadata/name", json!("willing")).await
+}
+
+fn cats(version: &str) -> String {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+    let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Cat", "plural": "cats"}, "versions": versions});
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "cats.example.com"}, "spec": spec})
+        .to_string()
+}
+
+async fn types_come_and_go(operator: &TestOperator, admin: &User) -> Result<()> {
+    operator.plane().apply(&cats("v1")).await?;
+    admin.create("Cat mid/tom", json!({"spec": {"lives": 9}, "status": {"is": "asleep"}})).await?;
+    admin.configure(json!([{"resource": "cat"}])).await?;
+    admin.sees("Cat low/tom", |it| json!([it["spec"], it["status"]]), json!([{"lives": 9}, null])).await?;
+    guards(operator, "cats").await?;
+    denied(admin.delete("Cat low/tom").await, 403, "cannot delete object propagated");
+    admin.patch("Cat low/tom", json!({"status": {"is": "awake"}})).await?;
+    admin.patch("Cat mid/tom", json!({"spec": {"lives": 8}})).await?;
+    admin.sees("Cat low/tom", |it| json!([it["spec"], it["status"]]), json!([{"lives": 8}, {"is": "awake"}])).await?;
+
+    operator.plane().delete_crd("cats.example.com").await?;
+    admin.has_reasons("Config config", &["ResourceNotFound"]).await?;
+    admin.grow(&["top>meanwhile"]).await?;
+    admin.create("Role top/meanwhile", json!({})).await?;
+    admin.inherits("Role meanwhile/meanwhile", "top").await?;
+
+    operator.plane().apply(&cats("v2")).await?;
+    admin.create("Cat2 mid/tom", json!({})).await?;
+    admin.inherits("Cat2 low/tom", "mid").await?;
+    admin.syncs("cats", json!(["v2", "Propagate", 1, 1])).await?;
+    admin.has_reasons("Config config", &[]).await
+}
+
+async fn a_forbidden_type(operator: &TestOperator, admin: &User) -> Result<()> {
+    let rules = |groups| json!({"rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]});
+    let others = ["rbac.authorization", "authorization", "apiextensions", "admissionregistration", "coordination"];
+    let groups: Vec<_> =
+        others.iter().map(|it| format!("{it}.k8s.io")).chain(["".into(), "hnc.x-k8s.io".into()]).collect();
+    admin.patch("ClusterRole hnc-manager-role", rules(json!(groups))).await?;
+    let as_manager = User::named(operator, &operator.user()).await?;
+    until("the rights to go", async || Ok(as_manager.list("Cat2 ").await.is_err())).await?;
+    operator.proxy().cut();
+    admin.has("Config config", "/status/conditions/0/type", json!("OutOfSync")).await?;
+    admin.set_parent("meanwhile", "mid").await?;
+    admin.create("Cat2 mid/felix", json!({})).await?;
+    admin.inherits("RoleBinding meanwhile/boss", "mid").await?;
+
+    admin.patch("ClusterRole hnc-manager-role", rules(json!(["*"]))).await?;
+    admin.inherits("Cat2 meanwhile/felix", "mid").await?;
+    admin.has_reasons("Config config", &[]).await
+}

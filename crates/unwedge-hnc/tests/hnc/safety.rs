@@ -1,0 +1,133 @@
+//! Takeovers, restarts, kills and replicas.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use unwedge_testkit::{Signal, TestOperator, until};
+
+use crate::rig::*;
+
+/// The version of each namespace, and of all that the manager keeps in them.
+async fn versions(admin: &User) -> Result<BTreeMap<String, Value>> {
+    let mut all = BTreeMap::new();
+    for kind in ["Namespace ", "RoleBinding ", "Secret ", "Anchor "] {
+        for it in admin.list(kind).await?.iter().map(|it| &it["metadata"]).filter(|it| it["namespace"] != "hnc-system")
+        {
+            all.insert(format!("{kind}{}/{}", it["namespace"], it["name"]), json!([it["uid"], it["resourceVersion"]]));
+        }
+    }
+    Ok(all)
+}
+
+#[tokio::test]
+async fn a_converged_cluster_is_taken_over_untouched_and_survives_kills() -> Result<()> {
+    let mut operator = manager().run_flag("--lease-duration=3s").install().await?;
+    let admin = User(operator.client());
+    admin.delete("Webhooks hnc-validating-webhook-configuration").await?;
+    operator.plane().admission_settled().await?;
+    operator.plane().apply(include_str!("left-by-hnc.yaml")).await?;
+    let before = versions(&admin).await?;
+
+    operator.run().await?;
+    operator.ready().await?;
+    admin.syncs("secrets", json!(["v1", "Propagate", 1, 2])).await?;
+    idle(&operator).await?;
+    assert_eq!(versions(&admin).await?, before);
+    let mut written = writes(&operator)?;
+    written
+        .retain(|it| !["hnc-system", "webhookconfigurations", "hncconfigurations"].iter().any(|own| it.contains(own)));
+    assert_eq!(written, [""; 0]);
+    assert_eq!(admin.get("Webhooks hnc-validating-webhook-configuration").await?, Value::Null, "the off switch");
+
+    operator.reinstall().await?;
+    guards(&operator, "secrets").await?;
+    kills(&mut operator, &admin).await?;
+    restart(&mut operator, &admin).await?;
+    a_leaf(&operator, &admin).await?;
+    replicas(operator, &admin).await
+}
+
+/// The manager is killed while it builds a subtree, and again while it starts.
+async fn kills(operator: &mut TestOperator, admin: &User) -> Result<()> {
+    let before = versions(admin).await?;
+    for n in 0..30 {
+        admin.create(&format!("Anchor team/t{n}"), json!({})).await?;
+    }
+    for _ in 0..2 {
+        operator.signal(Signal::KILL)?;
+        operator.wait().await?;
+        operator.run().await?;
+    }
+    admin.syncs("secrets", json!(["v1", "Propagate", 1, 32])).await?;
+    admin.syncs("rolebindings", json!(["v1", "Propagate", 1, 32])).await?;
+    for n in 0..30 {
+        admin.has(&format!("Anchor team/t{n}"), "/status/status", json!("Ok")).await?;
+        admin.has(&format!("Hierarchy t{n}"), "/spec/parent", json!("team")).await?;
+    }
+    let after = versions(admin).await?;
+    assert!(before.iter().all(|(object, version)| after.get(object) == Some(version)));
+    assert!(!writes(operator)?.iter().any(|write| write.starts_with("delete")));
+    Ok(())
+}
+
+async fn passes(operator: &TestOperator) -> Result<f64> {
+    let mut passes = 0.0;
+    for name in ["hnc_reconcilers_hierconfig_total", "hnc_reconcilers_object_total"] {
+        passes += operator.metric(name, &[]).await?.unwrap_or_default();
+    }
+    Ok(passes)
+}
+
+async fn restart(operator: &mut TestOperator, admin: &User) -> Result<()> {
+    idle(operator).await?;
+    operator.stop().await?;
+    let before = writes(operator)?;
+    operator.run().await?;
+    operator.ready().await?;
+    // One for each namespace, from the hierarchy's controller and from that of each of three types.
+    let expected = 4 * admin.list("Namespace ").await?.len();
+    until("all first passes", async || Ok(passes(operator).await? >= expected as f64)).await?;
+    idle(operator).await?;
+    assert_eq!(writes(operator)?[before.len()..], [""; 0]);
+    Ok(())
+}
+
+/// Its parent has 32 descendants, and no controller may visit them.
+async fn a_leaf(operator: &TestOperator, admin: &User) -> Result<()> {
+    let before = (passes(operator).await?, writes(operator)?.len());
+    admin.grow(&["org/leaf"]).await?;
+    admin.inherits("Secret leaf/key", "org").await?;
+    admin.inherits("RoleBinding leaf/admins", "org").await?;
+    idle(operator).await?;
+    let (passes, mut written) = (passes(operator).await? - before.0, writes(operator)?.split_off(before.1));
+    written.retain(|write| !write.contains("hncconfigurations"));
+    assert!(passes < 32.0 && written.len() <= 10, "{passes} passes, and {written:?}");
+    Ok(())
+}
+
+async fn replicas(operator: TestOperator, admin: &User) -> Result<()> {
+    let mut standby = operator.replica()?;
+    standby.run().await?;
+    standby.ready().await?;
+    assert_eq!(passes(&standby).await?, 0.0);
+    // The calls go to both.
+    for _ in 0..6 {
+        denied(admin.delete("Secret leaf/key").await, 403, "cannot delete object propagated");
+        denied(admin.create("Anchor org/team", json!({})).await, 409, "existing namespace");
+    }
+    let before = versions(admin).await?;
+    operator.stop().await?;
+    admin.create("Role org/handed-over", json!({})).await?;
+    admin.inherits("Role t29/handed-over", "org").await?;
+    idle(&standby).await?;
+    assert_eq!(versions(admin).await?, before);
+
+    standby.stop().await?;
+    let (bystander, _) = start(manager().plane(operator.plane()).run_flag("--webhooks-only")).await?;
+    denied(admin.delete("Secret leaf/key").await, 403, "cannot delete object propagated");
+    admin.create("Role org/unheeded", json!({})).await?;
+    idle(&bystander).await?;
+    assert_eq!((passes(&bystander).await?, admin.get("Role leaf/unheeded").await?), (0.0, Value::Null));
+    Ok(())
+}
