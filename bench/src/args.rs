@@ -45,6 +45,9 @@ pub struct Args {
     /// In place of the table: unwedge on 1, 2 and 4 replicas, and how long a handover takes
     #[arg(long)]
     pub(crate) replicas: bool,
+    /// In place of the table: hnc-manager, with one subnamespace for each 20 of --objects
+    #[arg(long)]
+    pub(crate) hnc: bool,
     /// The table and all that can take its place
     #[arg(long)]
     pub(crate) all: bool,
@@ -55,7 +58,7 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 150, value_parser = value_parser!(u16).range(1..))]
     pub(crate) patience_seconds: u16,
     /// Load the planes that the rows need, print the commands that run contenders on them, and wait for signals
-    #[arg(long, conflicts_with_all = ["check", "growth", "replicas", "drills", "all"])]
+    #[arg(long, conflicts_with_all = ["check", "growth", "replicas", "hnc", "drills", "all"])]
     pub(crate) keep: bool,
     /// Use the contenders' programs as they are, beside this one, and do not build them
     #[arg(long)]

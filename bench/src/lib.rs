@@ -4,6 +4,7 @@ mod args;
 mod contender;
 mod drills;
 mod growth;
+mod hnc;
 mod load;
 mod machine;
 mod programs;
@@ -29,7 +30,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut has_miss = false;
     if args.keep {
         table::keep(&args).await?;
-    } else if args.all || !(args.growth || args.replicas || args.drills.is_some()) {
+    } else if args.all || !(args.growth || args.replicas || args.hnc || args.drills.is_some()) {
         has_miss |= table::run(&args).await?.publish(&args)?;
     }
     if args.all || args.growth {
@@ -37,6 +38,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     if args.all || args.replicas {
         has_miss |= replicas::run(&args).await?.publish(&args)?;
+    }
+    if args.all || args.hnc {
+        has_miss |= hnc::run(&args).await?.publish(&args)?;
     }
     if args.all || args.drills.is_some() {
         has_miss |= drills::run(&args).await?.publish(&args)?;

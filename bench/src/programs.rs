@@ -9,7 +9,7 @@ use crate::{Args, progress};
 
 const GO_MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/contenders/controller-runtime");
 /// Naming the benchmark too keeps the features of dependencies as they were built for it.
-const PACKAGES: [&str; 3] = ["-punwedge-bench", "-punwedge-bench-ours", "-punwedge-bench-kube"];
+const PACKAGES: [&str; 4] = ["-punwedge-bench", "-punwedge-hnc", "-punwedge-bench-ours", "-punwedge-bench-kube"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {
@@ -17,6 +17,7 @@ pub enum Program {
     /// Apart, so that the memory of the other rows is that of an operator with no webhooks.
     Webhook,
     Cache,
+    Hnc,
     Kube,
     KubeMimalloc,
     Floor,
@@ -29,6 +30,7 @@ impl Program {
             Self::Unwedge => "bench-unwedge",
             Self::Webhook => "bench-webhook",
             Self::Cache => "bench-cache",
+            Self::Hnc => "hnc-manager",
             Self::Kube => "bench-kube",
             Self::KubeMimalloc => "bench-kube-mimalloc",
             Self::Floor => "bench-floor",
