@@ -87,6 +87,8 @@ async fn version_unserved(stage: &Stage) -> Result<()> {
 
 async fn rbac_type(stage: &Stage) -> Result<()> {
     let type_name = stage.first_sample().type_name();
+    let mut rules = stage.operator.install.manifests.iter().filter_map(|it| it.data["rules"].as_array()).flatten();
+    ensure!(rules.all(|rule| rule["resources"] != json!(["*"])), NotApplicable("its role has a wildcard".into()));
     refused(stage, Rights::Type(&type_name), Reach::Type(type_name.clone())).await
 }
 
@@ -185,10 +187,13 @@ async fn black_hole_mid_list(stage: &mut Stage) -> Result<()> {
 
 async fn black_hole_mid_write(stage: &Stage) -> Result<()> {
     // New objects are the one thing that every operator has something to write about.
-    for (id, _) in &stage.reconciled {
+    // Backwards, since a Namespace takes the later samples with it. The operator may make a singleton anew.
+    for (id, _) in stage.reconciled.iter().rev() {
         let objects = id.api(stage.operator.client());
+        let uid = async || anyhow::Ok(objects.get_metadata_opt(&id.name).await?.and_then(|it| it.metadata.uid));
+        let Some(deleted) = uid().await? else { continue };
         objects.delete(&id.name, &Default::default()).await?;
-        until(&format!("{id} to go"), async || Ok(objects.get_metadata_opt(&id.name).await?.is_none())).await?;
+        until(&format!("{id} to go"), async || Ok(uid().await?.as_ref() != Some(&deleted))).await?;
     }
     stage.catch_up().await?;
     stage.operator.proxy().freeze_each_after(Direction::ToServer, PART_OF_A_WRITE_BYTES);

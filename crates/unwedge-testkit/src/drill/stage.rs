@@ -57,12 +57,23 @@ impl Stage {
     pub async fn set_up(drills: &Drills, drill: &'static Drill) -> Result<Self> {
         let plane = ControlPlane::start().await?;
         let mut options = drills.operator.clone().plane(&plane).controller_manager().quiet();
+        // A drill edits the samples while the operator is cut off.
+        options.spares_admin = true;
         let per_namespace = drill.name == scripts::RBAC_NAMESPACE;
         if per_namespace {
             options = options.flag(format!("--watch-namespaces={}", make_namespaces(&plane, &drills.samples).await?));
         }
+        let operator = match options.start().await {
+            Err(error) if per_namespace && error.to_string().contains("--watch-namespaces") => {
+                bail!(NotApplicable("it does not take --watch-namespaces".into()))
+            }
+            started => started?,
+        };
+        if operator.router().is_ok() {
+            operator.ready().await?;
+        }
         let mut stage = Self {
-            operator: options.start().await?,
+            operator,
             drill,
             fault_duration: drills.fault_duration,
             samples: drills.samples.clone(),

@@ -75,13 +75,12 @@ impl TestOperator {
 
     async fn unbind(&self, binding: &ObjectId) -> Result<bool> {
         let bindings = binding.api(self.client());
-        if bindings.get_opt(&binding.name).await?.is_none() {
-            return Ok(false);
-        }
+        let Some(found) = bindings.get_opt(&binding.name).await? else { return Ok(false) };
         bindings.delete(&binding.name, &Default::default()).await?;
-        // A role and its binding share a name.
         let role = self.install.objects.iter().zip(&self.install.manifests).find(|(id, _)| {
-            id.resource.kind.ends_with("Role") && (&id.namespace, &id.name) == (&binding.namespace, &binding.name)
+            id.resource.kind.ends_with("Role")
+                && id.namespace == binding.namespace
+                && found.data["roleRef"]["name"] == id.name
         });
         if let Some((role, manifest)) = role
             && let Some(rule) = rules_of(manifest)?.first()

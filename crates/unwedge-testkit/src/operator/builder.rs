@@ -17,6 +17,8 @@ pub struct OperatorBuilder {
     pub(super) secure_metrics: bool,
     pub(super) text_logs: bool,
     pub(super) quiet: bool,
+    /// Whether the admin can write while the webhooks do not answer.
+    pub(crate) spares_admin: bool,
     plane: Option<ControlPlane>,
     controller_manager: bool,
     env: Vec<(OsString, OsString)>,
@@ -31,6 +33,7 @@ impl OperatorBuilder {
             secure_metrics: false,
             text_logs: false,
             quiet: false,
+            spares_admin: false,
             plane: None,
             controller_manager: false,
             env: Vec::new(),

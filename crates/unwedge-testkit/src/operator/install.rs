@@ -56,6 +56,9 @@ impl Install {
         let args = pod.containers.into_iter().next().and_then(|container| container.args).unwrap_or_default();
 
         let (router, trusted) = (webhooks::wire(&plane, &mut manifests).await?, Default::default());
+        if options.spares_admin {
+            manifests.iter_mut().for_each(webhooks::spare_admin);
+        }
         let objects = plane.apply_objects(&manifests).await?;
         let install = Self {
             options,

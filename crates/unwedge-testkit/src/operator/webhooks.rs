@@ -5,7 +5,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
 use super::{Router, TestOperator};
-use crate::ControlPlane;
+use crate::{ADMIN, ControlPlane};
 
 /// Points the webhooks' Service at a router. Its port changes too, since 443 takes root. None if there are no webhooks.
 pub(super) async fn wire(plane: &ControlPlane, manifests: &mut [DynamicObject]) -> Result<Option<Router>> {
@@ -19,6 +19,21 @@ pub(super) async fn wire(plane: &ControlPlane, manifests: &mut [DynamicObject]) 
         .filter(|caller| caller["service"]["name"] == name)
         .for_each(|caller| caller["service"]["port"] = json!(port));
     Ok(Some(router))
+}
+
+/// Validators no longer see the admin's requests. Mutators do, since samples may need their defaults, and fail open.
+pub(super) fn spare_admin(manifest: &mut DynamicObject) {
+    let is_mutating = manifest.types.as_ref().is_some_and(|types| types.kind.starts_with("Mutating"));
+    for hook in manifest.data.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+        if is_mutating {
+            (hook["failurePolicy"], hook["timeoutSeconds"]) = (json!("Ignore"), json!(1));
+        } else {
+            let others =
+                json!({"name": "not-the-admin", "expression": format!("request.userInfo.username != {ADMIN:?}")});
+            let conditions = hook["matchConditions"].as_array().into_iter().flatten().cloned();
+            hook["matchConditions"] = conditions.chain([others]).collect();
+        }
+    }
 }
 
 /// The places in a configuration, a CRD or an APIService that name a Service and its CA.
