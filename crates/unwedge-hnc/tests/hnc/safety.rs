@@ -45,6 +45,7 @@ async fn a_converged_cluster_is_taken_over_untouched_and_survives_kills() -> Res
     kills(&mut operator, &admin).await?;
     restart(&mut operator, &admin).await?;
     a_leaf(&operator, &admin).await?;
+    skewed_watches(&operator, &admin).await?;
     replicas(operator, &admin).await
 }
 
@@ -103,6 +104,32 @@ async fn a_leaf(operator: &TestOperator, admin: &User) -> Result<()> {
     let (passes, mut written) = (passes(operator).await? - before.0, writes(operator)?.split_off(before.1));
     written.retain(|write| !write.contains("hncconfigurations"));
     assert!(passes < 32.0 && written.len() <= 10, "{passes} passes, and {written:?}");
+    Ok(())
+}
+
+/// While the manager is paused, another leader builds a subtree. Then the news of the copies overtakes that of the
+/// parents, which waits behind large events in its own watch.
+async fn skewed_watches(operator: &TestOperator, admin: &User) -> Result<()> {
+    let (other, before) = (User::named(operator, &operator.user()).await?, writes(operator)?.len());
+    let copy = json!({"metadata": {"labels": admin.get("Secret leaf/key").await?["metadata"]["labels"]}, "data": {"key": "c2VjcmV0"}});
+    operator.signal(Signal::STOP)?;
+    for n in 0..12 {
+        other.patch("Hierarchy t0", annotations(json!({"ballast": n.to_string().repeat(100_000)}))).await?;
+    }
+    for n in 0..5 {
+        other.create(&format!("Namespace late{n}"), labels(json!({tree_label("org"): "1"}))).await?;
+        other.set_parent(&format!("late{n}"), "org").await?;
+        other.create(&format!("Secret late{n}/key"), copy.clone()).await?;
+    }
+    operator.signal(Signal::CONT)?;
+    for n in 0..5 {
+        admin.inherits(&format!("RoleBinding late{n}/admins"), "org").await?;
+        admin.has_depths(&format!("late{n}"), json!({"org": 1, format!("late{n}"): 0})).await?;
+    }
+    idle(operator).await?;
+    let mut written = writes(operator)?.split_off(before);
+    written.retain(|write| write.starts_with("delete"));
+    assert_eq!(written, [""; 0]);
     Ok(())
 }
 
