@@ -52,6 +52,8 @@ fn up(mut task: v1::Task) -> Result<v2::Task> {
 fn down(task: v2::Task) -> Result<v1::Task> {
     let v2::TaskSpec { command, schedule: v2::Schedule { hour, minute, zone } } = task.spec;
     let mut task = v1::Task { metadata: task.metadata, spec: v1::TaskSpec { command, hour, zone } };
+    // One that was written by hand would otherwise become a minute that no validator has seen.
+    task.annotations_mut().remove(MINUTE);
     if minute != 0 {
         task.annotations_mut().insert(MINUTE.into(), minute.to_string());
     }

@@ -23,5 +23,17 @@ async fn tasks_of_both_versions_are_defaulted_validated_and_scheduled() -> Resul
     assert!(refused.contains("spec.schedule.hour: must be") && refused.contains("spec.command: cannot"), "{refused}");
     // A client that knows only v1 does not lose the minute.
     edit(r#"{"hour": 8}"#).await?;
-    until("the new hour", async || Ok(plane.kubectl(schedules).await?.contains("30 8 * * *"))).await
+    until("the new hour", async || Ok(plane.kubectl(schedules).await?.contains("30 8 * * *"))).await?;
+
+    // An apply removes what it no longer names, though a client of the other version owns a field too.
+    plane.kubectl(["label", "tasks.v2.example.unwedge.dev/backup", "team=a"]).await?;
+    for (zone, shown) in [(", zone: Asia/Tokyo", "0 3 * * * Asia/Tokyo"), ("", "0 3 * * * Etc/UTC")] {
+        let head = "apiVersion: example.unwedge.dev/v1, kind: Task, metadata: {name: backup}";
+        plane.apply(&format!("{{{head}, spec: {{command: pg_dump shop, hour: 3{zone}}}}}")).await?;
+        until(shown, async || Ok(plane.kubectl(schedules).await?.contains(shown))).await?;
+    }
+    // The applier moves to v2.
+    let head = "apiVersion: example.unwedge.dev/v2, kind: Task, metadata: {name: backup}";
+    plane.apply(&format!("{{{head}, spec: {{command: pg_dump shop, schedule: {{hour: 4}}}}}}")).await?;
+    until("the hour of v2", async || Ok(plane.kubectl(schedules).await?.contains("0 4 * * * Etc/UTC"))).await
 }

@@ -2,7 +2,7 @@
 
 use unwedge::{
     Context, Error, Operator, Outcome, Query, Reader, Reconciler, Result, Watch,
-    webhook::{Conversion, Hook, Request, Target, Validator, Verdict},
+    webhook::{Conversion, Hook, Operation, Request, Target, Validator, Verdict},
 };
 
 macro_rules! timer {
@@ -31,8 +31,8 @@ pub fn add(op: &mut Operator) {
         )
         .version(
             move |new: v3::Timer| {
-                let millis = new.spec.delay.strip_suffix("ms").ok_or_else(|| Error::new("the delay has no unit"))?;
-                Ok(hub(new.metadata, millis.parse()?))
+                let millis = format!("0{}", new.spec.delay.trim_end_matches("ms")).parse();
+                Ok(hub(new.metadata, millis.map_err(|_| Error::new("the delay has no unit"))?))
             },
             // With metadata made afresh, which must lose nothing.
             |hub| Ok(v3::Timer::new("", v3::TimerSpec { delay: format!("{}ms", hub.spec.millis) })),
@@ -61,8 +61,8 @@ struct Quota(Reader<v2::Timer>);
 impl Validator for Quota {
     type Object = v2::Timer;
 
-    async fn validate(&self, _: &Request<'_, v2::Timer>, cx: &Context) -> Result<Verdict> {
-        let is_full = self.0.list(cx, Query::same_namespace())?.len() >= 3;
+    async fn validate(&self, request: &Request<'_, v2::Timer>, cx: &Context) -> Result<Verdict> {
+        let is_full = request.operation() == Operation::Create && self.0.list(cx, Query::same_namespace())?.len() >= 3;
         Ok(if is_full { Verdict::deny(403, "Forbidden", "there are enough timers") } else { Verdict::allow() })
     }
 }

@@ -1,7 +1,8 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use unwedge_testkit::until;
+use unwedge_testkit::{Endpoint, until};
 
+use super::server::status_after;
 use crate::rig::{Rig, operator};
 
 fn timer(version: &str, name: &str, spec: Value) -> String {
@@ -50,7 +51,52 @@ async fn a_cold_start_with_objects_stored_in_another_version_does_not_deadlock()
         })
         .await?;
     }
+    // When an applier moves to another version, the API server has an object converted that lacks all it had set.
+    plane.apply(&timer("v1", "nap", json!({"seconds": 3}))).await?;
+    rig.reads("nap", "3000").await?;
     let refused = plane.apply(&timer("v1", "extra", json!({"seconds": 1}))).await.unwrap_err();
     assert!(format!("{refused:#}").contains("there are enough timers"), "{refused:#}");
+
+    its_calls_may_be_larger(&rig).await?;
+    a_field_of_a_newer_build_is_not_lost(&rig).await
+}
+
+async fn its_calls_may_be_larger(rig: &Rig) -> Result<()> {
+    let path = "/convert/timers.test.unwedge.dev";
+    let review = r#"{"kind":"ConversionReview","request":{"uid":"u","objects":[]}}"#.to_owned() + &" ".repeat(8 << 20);
+    assert_eq!(rig.post(Endpoint::Webhooks, path, "application/json", review).await?.code, 200);
+    let head = format!("Host: a\r\nContent-Type: application/json\r\nContent-Length: {}", (64 << 20) + 1);
+    assert!(status_after(rig, format!("POST {path} HTTP/1.1\r\n{head}\r\n\r\n")).await?.contains(" 413 "));
     Ok(())
+}
+
+/// As in a rollout: the CRD is new, and the replica that is called is not.
+async fn a_field_of_a_newer_build_is_not_lost(rig: &Rig) -> Result<()> {
+    const CRD: &str = "crd/timers.test.unwedge.dev";
+    let plane = rig.plane();
+    let versions = plane.kubectl(["get", CRD, "-o=jsonpath={.spec.versions[*].name}"]).await?;
+    let at = versions.split(' ').take_while(|&name| name != "v1").count();
+    let edit_schema = async |op| {
+        let path = format!("/spec/versions/{at}/schema/openAPIV3Schema/properties/spec/properties/rings");
+        let patch = json!([{"op": op, "path": path, "value": {"type": "boolean"}}]);
+        plane.kubectl(["patch", CRD, "--type=json", &format!("--patch={patch}")]).await
+    };
+    let [old, new] = ["v1", "v2"].map(|version| format!("timers.{version}.test.unwedge.dev/tea"));
+    let rings = async || plane.kubectl(["get", &old, "-o=jsonpath={.spec.rings}"]).await;
+    plane.kubectl(["delete", "validatingwebhookconfiguration/widgets"]).await?;
+    edit_schema("add").await?;
+    until("the new field to be stored", async || {
+        plane.kubectl(["patch", &old, "--type=merge", r#"--patch={"spec":{"rings":false}}"#]).await?;
+        Ok(rings().await? == "false")
+    })
+    .await?;
+
+    let relabel = async || plane.kubectl(["label", &new, "team=b", "--overwrite"]).await;
+    let refused = relabel().await.unwrap_err();
+    assert!(format!("{refused:#}").contains("spec.rings would be lost"), "{refused:#}");
+    assert_eq!(rings().await?, "false");
+    rig.cause(|cause| cause.reason == "Undecodable" && cause.examples[0].message.contains("spec.rings")).await?;
+
+    edit_schema("remove").await?;
+    until("the type to be served again", async || relabel().await.map(|_| true)).await
 }

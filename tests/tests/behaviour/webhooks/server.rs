@@ -23,8 +23,10 @@ const JSON: &str = "application/json";
 #[tokio::test]
 async fn bad_calls_are_refused_with_a_reason_and_idle_clients_lock_nobody_out() -> Result<()> {
     let rig = Rig::start(operator("webhooks/admission")).await?;
+    let mut silent = TcpStream::connect(address(&rig)?).await?;
     what_is_no_review_is_refused(&rig).await?;
     limits_hold(&rig).await?;
+    assert_eq!(tokio::time::timeout(PATIENCE, silent.read(&mut [0])).await??, 0, "a handshake has a deadline");
 
     let mut idle = Vec::new();
     for _ in 0..530 {
@@ -86,7 +88,7 @@ async fn limits_hold(rig: &Rig) -> Result<()> {
 }
 
 /// Sends these very bytes, and returns the first line of the answer.
-async fn status_after(rig: &Rig, sent: String) -> Result<String> {
+pub(super) async fn status_after(rig: &Rig, sent: String) -> Result<String> {
     let secret = Api::<Secret>::namespaced(rig.client(), rig.namespace()).get("widgets-webhook-tls").await?;
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(&secret.data.context("the Secret is empty")?["ca.crt"].0)?)?;
