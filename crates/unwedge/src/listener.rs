@@ -72,3 +72,41 @@ pub(crate) async fn accept<F: Future>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    const BUSY: u8 = 1;
+    const IDLE: u8 = 0;
+
+    async fn echo(mut stream: TcpStream, seat: Arc<Seat>) -> std::io::Result<()> {
+        let mut claims = Vec::new();
+        loop {
+            let said = stream.read_u8().await?;
+            claims.extend((said == BUSY).then(|| seat.occupy()));
+            stream.write_u8(said).await?;
+        }
+    }
+
+    #[tokio::test]
+    async fn an_idle_connection_makes_room_and_a_busy_one_does_not() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let connect = async || TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let hears = async |stream: &mut TcpStream, say| stream.write_u8(say).await.and(stream.read_u8().await).is_ok();
+        let clients = async {
+            let (mut busy, mut idle) = (connect().await, connect().await);
+            assert!(hears(&mut busy, BUSY).await && hears(&mut idle, IDLE).await);
+            let mut newer = connect().await;
+            assert!(hears(&mut newer, BUSY).await && !hears(&mut idle, IDLE).await);
+            assert!(!hears(&mut connect().await, IDLE).await);
+            assert!(hears(&mut busy, BUSY).await && hears(&mut newer, BUSY).await);
+        };
+        tokio::select! {
+            ended = accept(&listener, 2, echo) => panic!("{ended:?}"),
+            done = tokio::time::timeout(Duration::from_secs(60), clients) => done.unwrap(),
+        }
+    }
+}

@@ -48,7 +48,7 @@ const SWEEP: Duration = Duration::from_secs(10);
 
 pub(crate) struct Server {
     routes: Vec<Route>,
-    held_bytes: AtomicUsize,
+    held_bytes: Arc<AtomicUsize>,
     is_draining: AtomicBool,
     last_heard: Mutex<Instant>,
 }
@@ -149,13 +149,14 @@ impl Server {
                 .await
                 .unwrap_or_else(|_| Err(Answer::refusal(StatusCode::REQUEST_TIMEOUT, "the body did not come in time"))),
         };
-        let answer = match body {
+        let mut answer = match body {
             Ok(body) => {
                 let _occupied = seat.occupy();
                 route.answer(&Call { head, body, peer, deadline }).await
             }
             Err(refusal) => refusal,
         };
+        share.pass_to(&mut answer);
         route.count(&answer, started.elapsed());
         answer
     }
