@@ -56,7 +56,7 @@ const TRUST_NAME: &str = "extension-apiserver-authentication";
 /// Operator::new("empty").api_service("example.com", "v1", |_| Empty);
 /// ```
 pub trait ApiHandler: Send + Sync + 'static {
-    /// Write it as an `async fn`. It has 30 s for the head of its answer, and any time for a [streamed](Body::stream)
+    /// Write it as an `async fn`. It has 27 s for the head of its answer, and any time for a [streamed](Body::stream)
     /// body. A read that must wait for its cache has it called again.
     fn serve(
         &self,

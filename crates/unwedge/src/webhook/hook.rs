@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Operation, Target, Targets};
 use crate::{
+    client::Scope,
     controller::{Install, is_dns_label},
     error::{Error, Result},
 };
@@ -18,8 +19,9 @@ const LEAST_TOLERANCE: Duration = Duration::from_secs(10);
 
 /// When a [`Validator`](super::Validator) or a [`Mutator`](super::Mutator) is called, and what holds when it fails.
 ///
-/// By default it covers the namespaces that the operator watches, except its own, so that it cannot keep itself from
-/// starting. While it fails or is down, the requests that it covers are refused.
+/// By default it covers the namespaces that the operator watches. Unless it is for the operator's own CRDs, it spares
+/// the operator's namespace, so that it cannot keep itself from starting. While it fails or is down, the requests that
+/// it covers are refused.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::Pod;
@@ -63,6 +65,7 @@ pub enum WhenStale {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reach {
     Watched,
+    WatchedButOwn,
     Everywhere,
     Own,
 }
@@ -101,7 +104,7 @@ impl Hook {
             namespaces: Selector::default(),
             objects: Selector::default(),
             conditions: Vec::new(),
-            reach: Reach::Watched,
+            reach: Reach::WatchedButOwn,
             fails_open: false,
             timeout_seconds: 10,
             has_side_effects: false,
@@ -199,12 +202,33 @@ impl Hook {
             ),
             (self.tolerance.is_some_and(|(age, _)| age < LEAST_TOLERANCE), "tolerate a staleness of at least 10 s"),
         ];
-        match mistakes.into_iter().find(|(is_made, _)| *is_made) {
-            Some((_, fix)) => {
-                Err(Error::internal(format!("the webhook {:?} cannot be declared so", self.name)).fix(fix))
-            }
-            None => Ok(()),
+        mistakes.into_iter().find(|(is_made, _)| *is_made).map_or(Ok(()), |(_, fix)| Err(self.mistake(fix)))
+    }
+
+    fn mistake(&self, fix: &str) -> Error {
+        Error::internal(format!("the webhook {:?} cannot be declared so", self.name)).fix(fix)
+    }
+
+    /// Stops sparing the operator's namespace if it is for the operator's own CRDs, which no pod needs in order to start.
+    pub(crate) fn settle_reach(&mut self, install: &Install, own_crds: &[&str]) -> Result<()> {
+        let is_own = |target: &Target| own_crds.contains(&&*target.type_name());
+        if self.reach != Reach::WatchedButOwn {
+            return Ok(());
         }
+        if !self.is_changing && self.targets.any(is_own) {
+            self.reach = Reach::Watched;
+            if self.targets.any(|target| !is_own(target)) {
+                return Err(
+                    self.mistake("give the operator's own CRDs a hook apart, since that covers its namespace too")
+                );
+            }
+        } else if install.namespaces(&Scope::Watched) == install.namespaces(&Scope::Own) {
+            let message =
+                format!("the webhook {:?} spares {}, the only watched namespace", self.name, install.namespace);
+            let fix = "give the operator another --namespace than the one it watches, or use Hook::everywhere";
+            return Err(Error::internal(message).fix(fix));
+        }
+        Ok(())
     }
 
     /// Its entry in the manifests. It has no `caBundle` and no changing rules, so that applying it again undoes neither.
@@ -213,7 +237,10 @@ impl Hook {
         let watched = install.watch_namespaces.iter().cloned().collect();
         let watched = (!install.watch_namespaces.is_empty()).then(|| Expression::In(NAMESPACE_NAME.into(), watched));
         namespaces.extend(match self.reach {
-            Reach::Watched => watched.into_iter().chain([Expression::NotIn(NAMESPACE_NAME.into(), own)]).collect(),
+            Reach::Watched => Vec::from_iter(watched),
+            Reach::WatchedButOwn => {
+                watched.into_iter().chain([Expression::NotIn(NAMESPACE_NAME.into(), own)]).collect()
+            }
             Reach::Own => vec![Expression::In(NAMESPACE_NAME.into(), own)],
             Reach::Everywhere => Vec::new(),
         });

@@ -66,6 +66,11 @@ impl Target {
         Self { is_namespaced_only: true, ..self }
     }
 
+    /// `PLURAL.GROUP`, as a CRD is named.
+    pub(super) fn type_name(&self) -> String {
+        format!("{}.{}", self.resource.split('/').next().unwrap_or_default(), self.group)
+    }
+
     /// As the server stores it, with nothing left to default, so that the two compare equal.
     fn rule(&self) -> Value {
         let operations: Vec<_> = self.operations.iter().map(|operation| operation.word()).collect();

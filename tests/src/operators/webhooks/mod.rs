@@ -31,11 +31,7 @@ pub fn add(op: &mut Operator, variant: &str) {
             let settings = op.settings::<Settings>();
             op.validate_settings(&settings);
         }
-        "rotating" => {
-            op.mutator(hook("defaults"), |_| admission::Defaults);
-            let seconds = std::env::var("LIFETIME").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(30);
-            op.webhook_certificate(move |_, certificate| certificate.lifetime(Duration::from_secs(seconds)));
-        }
+        "defaults" => op.mutator(hook("defaults"), |_| admission::Defaults),
         "renamed" => {
             let hook = hook("widgets.example.com").path("/own/path").everywhere().timeout_seconds(2).fail_open();
             op.mutator(hook, |_| admission::Defaults);
@@ -53,6 +49,7 @@ pub fn add(op: &mut Operator, variant: &str) {
                 "long-timeout" => hook("defaults").timeout_seconds(31),
                 "deletion" => Hook::new("defaults", [Target::of::<Widget>().operations([Operation::Delete])]),
                 "short-tolerance" => hook("defaults").tolerate_staleness(Duration::from_secs(1), WhenStale::Deny),
+                "mixed" => Hook::new("defaults", [Target::of::<Widget>(), Target::run_time("", "pods")]),
                 "after-nothing" => hook("defaults").after("absent"),
                 _ => hook("defaults").after("webhook-rules-mutate"),
             };

@@ -20,7 +20,10 @@ async fn defaults_touch_nothing_else(rig: &Rig) -> Result<()> {
     rig.put("a", json!({"act": "stay"})).await?;
     assert_eq!(rig.live("a").await?.data["spec"], json!({"act": "stay", "size": 0, "text": "plain"}));
 
-    // The operator's own namespace is spared, so it also shows what the server makes of a Pod by itself.
+    let at_home = offer(rig, &format!("{}/a", rig.namespace()), json!({"spec": {"size": -1}})).await;
+    assert_eq!(refusal(at_home)?.code, 422);
+
+    // For Pods, the operator's own namespace is spared, so it also shows what the server makes of a Pod by itself.
     let containers =
         json!([{"name": "app", "image": "app", "args": ["-v"]}, {"name": "log", "image": "log", "workingDir": "/"}]);
     let pod: Pod = serde_json::from_value(
@@ -46,7 +49,7 @@ async fn denials_say_why(rig: &Rig) -> Result<()> {
     let told = refusal(offer(rig, "b", json!({"spec": {"act": "tell"}})).await)?;
     assert!(told.message.ends_with("user=admin may=true dry=true"), "{told:?}");
     let denials = rig.metric("unwedge_webhook_denials_total", &[("webhook", "/validate-script")]).await?;
-    assert_eq!(denials, Some(3.0));
+    assert_eq!(denials, Some(4.0));
 
     let patch = ["patch", "widget/a", "--type=merge", r#"--patch={"spec":{"size":101}}"#];
     let warned = rig.plane().kubectl_command()?.args(patch).output().await?;

@@ -35,7 +35,9 @@ fn the_service_leads_to_the_pods_and_selectors_spare_the_operator() -> Result<()
     let by_name =
         |operator, values| json!({"key": "kubernetes.io/metadata.name", "operator": operator, "values": values});
     let spared = [by_name("In", json!(["a", "home"])), by_name("NotIn", json!(["home"]))];
-    assert_eq!(hook["namespaceSelector"]["matchExpressions"], json!(spared));
+    assert_eq!(hook["namespaceSelector"]["matchExpressions"], json!(spared[..1]), "it is for its own CRD");
+    let for_pods = &find(&objects, "MutatingWebhookConfiguration")?["webhooks"][1];
+    assert_eq!(for_pods["namespaceSelector"]["matchExpressions"], json!(spared));
 
     let rules = objects.iter().flat_map(|object| object["rules"].as_array()).flatten();
     for rule in rules.filter(|rule| rule["apiGroups"][0] == "admissionregistration.k8s.io") {
@@ -67,11 +69,13 @@ fn a_mistake_in_a_declaration_is_named_with_its_fix() -> Result<()> {
         ("deletion", "use a validator"),
         ("short-tolerance", "at least 10 s"),
         ("same-path", "two webhooks are served at /x"),
+        ("mixed", "a hook apart"),
+        ("admission", "\"sidecar\" spares home, the only watched namespace"),
         ("after-nothing", "no controller \"absent\""),
         ("after-elected", "on_every_replica"),
     ];
     for (variant, says) in cases {
-        let output = print(variant, &[])?;
+        let output = print(variant, &["--namespace=home", "--watch-namespaces=home"])?;
         let complaint = String::from_utf8(output.stderr)?;
         assert!(output.status.code() == Some(1) && complaint.contains(says), "{variant}: {complaint}");
     }

@@ -10,7 +10,7 @@ use crate::rig::{Rig, operator};
 #[tokio::test]
 async fn files_of_any_name_are_served_and_the_replica_is_unready_without_them() -> Result<()> {
     // A first install stands in for cert-manager: it leaves a certificate, and its CA in the configuration.
-    let issuer = Rig::start(operator("webhooks/rotating").env("LIFETIME", "3600")).await?;
+    let issuer = Rig::start(operator("webhooks/defaults")).await?;
     issuer.stop().await?;
     let secrets = Api::<Secret>::namespaced(issuer.client(), issuer.namespace());
     let issued = secrets.get("widgets-webhook-tls").await?.data.context("the Secret is empty")?;
@@ -18,7 +18,7 @@ async fn files_of_any_name_are_served_and_the_replica_is_unready_without_them() 
     let folder = tempfile::tempdir()?;
     let path = format!("--webhook-cert-path={}", folder.path().display());
     let flags = [&*path, "--webhook-cert-name=chain.pem", "--webhook-cert-key=key.pem"];
-    let builder = flags.into_iter().fold(operator("webhooks/rotating"), |builder, flag| builder.flag(flag));
+    let builder = flags.into_iter().fold(operator("webhooks/defaults"), |builder, flag| builder.flag(flag));
     let mut rig = Rig::install(builder.plane(issuer.plane())).await?;
     rig.run().await?;
     rig.cause(|cause| cause.reason == "FileMissing" && cause.examples[0].message.contains("chain.pem")).await?;

@@ -1,10 +1,8 @@
-use std::{cell::Cell, collections::BTreeSet, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
 use serde_json::json;
-use unwedge_testkit::{Signal, TestOperator, until};
+use unwedge_testkit::{Endpoint, Signal, TestOperator, until};
 
 use super::offer;
 use crate::rig::{Rig, operator};
@@ -29,8 +27,8 @@ async fn retire(replica: &TestOperator) -> Result<()> {
 }
 
 #[tokio::test]
-async fn no_call_fails_through_ca_rotations_and_a_rolling_restart() -> Result<()> {
-    let rig = Rig::start(operator("webhooks/rotating").run_flag("--webhook-drain=5s")).await?;
+async fn no_call_fails_through_a_rolling_restart_and_a_drain_ends_though_calls_still_come() -> Result<()> {
+    let rig = Rig::start(operator("webhooks/defaults").run_flag("--webhook-drain=5s")).await?;
     let (second, router, calls) = (started(&rig).await?, rig.router()?, Cell::new(0));
     router.lag(LAG);
 
@@ -45,21 +43,26 @@ async fn no_call_fails_through_ca_rotations_and_a_rolling_restart() -> Result<()
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    let (secrets, mut served) = (Api::<Secret>::namespaced(rig.client(), rig.namespace()), BTreeSet::new());
-    let rotate = until("three CAs to follow the first", async || {
-        served.extend(
-            secrets.get("widgets-webhook-tls").await?.data.unwrap_or_default().remove("tls.crt").map(|it| it.0),
-        );
-        Ok(served.len() > 3)
-    });
     let roll = async {
         let third = started(&rig).await?;
         retire(&rig).await?;
-        let fourth = started(&rig).await?;
-        retire(&second).await.map(|()| (third, fourth))
+        let pester = async {
+            loop {
+                second.get(Endpoint::Webhooks, "/").await.ok();
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        };
+        tokio::select! {
+            retired = retire(&second) => retired?,
+            never = pester => never,
+        }
+        let is_cut_short =
+            |line: &serde_json::Value| line["message"] == "closing the webhook server, though calls still come";
+        until("it to say that it stopped waiting", async || Ok(second.logs().iter().any(is_cut_short))).await?;
+        anyhow::Ok(third)
     };
     tokio::select! {
         failed = write => failed,
-        done = async { tokio::try_join!(rotate, roll) } => done.map(|_| println!("{} calls, none failed", calls.get())),
+        done = roll => done.map(|_| println!("{} calls, none failed", calls.get())),
     }
 }

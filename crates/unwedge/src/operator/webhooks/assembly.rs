@@ -45,6 +45,9 @@ impl Assembly {
         let (clients, hooks, routes, callers, crds, api_services) = Default::default();
         let mut all = Self { env, names, clients, hooks, routes, callers, crds, api_services };
         declared.webhooks.into_iter().try_for_each(|declare| declare(&mut all))?;
+        let own_crds: Vec<_> =
+            parts.crds.iter().chain(&all.crds).filter_map(|it| it.metadata.name.as_deref()).collect();
+        all.hooks.iter_mut().try_for_each(|(_, hook)| hook.settle_reach(install, &own_crds))?;
         all.register(Stage::Mutating, Target::MutatingWebhooks, &mut parts.drafts)?;
         all.register(Stage::Validating, Target::ValidatingWebhooks, &mut parts.drafts)?;
 
