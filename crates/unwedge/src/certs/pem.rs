@@ -67,12 +67,12 @@ pub(super) fn certified(chain: &[u8], key: &[u8]) -> Result<(Arc<CertifiedKey>, 
     }
 }
 
-/// None unless the key fits, it is for all of our hosts, and one of `trusted` signed it. It may have expired.
-pub(super) fn pair(chain: &[u8], key: &[u8], trusted: &[Authority], terms: &Terms) -> Option<Pair> {
+/// None unless the key fits, it is for all `hosts`, and one of `trusted` signed it. It may have expired.
+pub(super) fn pair(chain: &[u8], key: &[u8], trusted: &[Authority], hosts: &[String]) -> Option<Pair> {
     let (certified, mut validity) = certified(chain, key).ok()?;
     let (leaf, intermediates) = certified.cert.split_first()?;
     let leaf = ParsedCertificate::try_from(leaf).ok()?;
-    for host in &terms.hosts {
+    for host in hosts {
         verify_server_name(&leaf, &ServerName::try_from(host.as_str()).ok()?).ok()?;
     }
     let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms.all;

@@ -22,9 +22,18 @@ pub(super) type Data = BTreeMap<String, ByteString>;
 impl Stored {
     /// Leaves out whatever is damaged.
     pub fn decode(data: &Data, terms: &Terms) -> Self {
+        Self::decode_for(data, &terms.hosts)
+    }
+
+    /// The same, whatever names its certificates are for.
+    pub fn decode_anyones(data: &Data) -> Self {
+        Self::decode_for(data, &[])
+    }
+
+    fn decode_for(data: &Data, hosts: &[String]) -> Self {
         let value = |key: &str| data.get(key).map_or(&[][..], |value| &value.0);
         let trusted = pem::authorities(value(BUNDLE));
-        let pair = |[chain, key]: [&str; 2]| pem::pair(value(chain), value(key), &trusted, terms);
+        let pair = |[chain, key]: [&str; 2]| pem::pair(value(chain), value(key), &trusted, hosts);
         Self { current: pair(CURRENT), next: pair(NEXT), trusted }
     }
 

@@ -2,7 +2,7 @@
 
 mod binding;
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::net::TcpListener;
@@ -50,10 +50,12 @@ fn add_own_server(op: &mut Operator, variant: &str) {
         Target::Conversion("gadgets.test.unwedge.dev".into()),
         Target::ApiService("v1.extra.test.unwedge.dev".into()),
     ];
+    let switches = PathBuf::from(std::env::var("SWITCHES").unwrap_or_default());
+    let host = if switches.join("upgraded").exists() { "gateway.example.com" } else { "127.0.0.1" };
     let serving = op.certificate(match variant {
-        "alone" => certificate.service("gateway").secret("gateway.keys").ca_name("Gateway CA").host("127.0.0.1"),
+        "alone" => certificate.service("gateway").secret("gateway.keys").ca_name("Gateway CA").host(host),
         "published" => targets.into_iter().fold(certificate, Certificate::publish_to),
-        "mounted" => certificate.publish_to(targets[0].clone()).mounted(std::env::var("SWITCHES").unwrap_or_default()),
+        "mounted" => certificate.publish_to(targets[0].clone()).mounted(switches),
         "bad-service" => certificate.service("Gateway"),
         "bad-host" => certificate.host("https://example.com"),
         _ => panic!("there is no variant {variant}"),

@@ -96,6 +96,18 @@ async fn replicas_settle_on_one_ca_and_mend_the_secret_without_losing_callers() 
     rig.reinstall().await?;
     all_serve_the_secret(&[&rig, &second]).await?;
 
+    // A replica that wants other names takes the Secret over. The old one leaves it so, and is still trusted.
+    let issued = || rig.lines("put a valid certificate into the Secret").len();
+    rig.switch("upgraded", true)?;
+    second.stop().await?;
+    let issued_before = issued();
+    second.run().await?;
+    rig.cause(|cause| cause.examples.iter().any(|it| it.message.contains("a certificate for other names"))).await?;
+    let bundle = all_serve_the_secret(&[&second]).await?;
+    shake_hands(&second, "gateway.example.com", &bundle).await?;
+    shake_hands(&rig, "127.0.0.1", &bundle).await?;
+    assert_eq!(issued(), issued_before);
+
     let told = rig.log_lines().concat() + &serde_json::to_string(&rig.status().await?)?;
     assert!(!told.contains(before["tls.key"].lines().nth(1).context("an empty key")?) && !told.contains("rubbish"));
     Ok(())

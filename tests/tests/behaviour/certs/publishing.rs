@@ -21,12 +21,17 @@ const BUNDLES: [&str; 4] = [
 /// None of them is ever called: the webhooks have no rules, the CRD no objects, and the Service does not exist.
 fn targets() -> Result<[Value; 4]> {
     let service = |name| json!({"name": name, "namespace": "widgets"});
-    let hook = |name, to| {
-        let config = json!({"service": service(to)});
-        json!({"name": name, "clientConfig": config, "sideEffects": "None", "admissionReviewVersions": ["v1"]})
-    };
+    let hook = |name, config: Value| json!({"name": name, "clientConfig": config, "sideEffects": "None", "admissionReviewVersions": ["v1"]});
     let object = |group, kind, name, (key, value): (&str, Value)| json!({"apiVersion": format!("{group}.k8s.io/v1"), "kind": kind, "metadata": {"name": name}, key: value});
-    let hooks = ("webhooks", json!([hook("ours.example.com", "widgets-api"), hook("theirs.example.com", "other")]));
+    let hooks = (
+        "webhooks",
+        json!([
+            hook("ours.example.com", json!({"service": service("widgets-api")})),
+            hook("theirs.example.com", json!({"service": service("other")})),
+            hook("our-url.example.com", json!({"url": format!("https://{}:8443/check", HOST.to_uppercase())})),
+            hook("their-url.example.com", json!({"url": format!("https://{HOST}.invalid/{HOST}")})),
+        ]),
+    );
     let mut crd: Value = serde_json::from_str(&gadgets(&["v1", "v2"]))?;
     let webhook = json!({"clientConfig": {"service": service("widgets-api")}, "conversionReviewVersions": ["v1"]});
     crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
@@ -72,7 +77,9 @@ async fn each_kind_of_target_gets_the_bundle_keeps_it_and_is_never_made_again() 
     let ids = apply_targets(&rig).await?;
     all_hold_the_bundle(&rig, &ids).await?;
     rig.calm().await?;
-    assert_eq!(live(&rig, &ids[0]).await?["webhooks"][1]["clientConfig"].get("caBundle"), None, "it calls another");
+    let checks = live(&rig, &ids[0]).await?;
+    let bundles = [0, 1, 2, 3].map(|at| checks["webhooks"][at]["clientConfig"].get("caBundle"));
+    assert_eq!(bundles, [bundles[0], None, bundles[0], None], "only those that call us, by Service or by URL");
 
     let writes = rig.writes().await?;
     apply_targets(&rig).await?;

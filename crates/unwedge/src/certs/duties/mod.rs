@@ -22,6 +22,7 @@ use self::{
 use super::{Certificate, ServingCertificate, plan::Stored};
 use crate::{
     controller::{Draft, Handler, Outcome, Setup},
+    error::{Error, Retry},
     key::Key,
     status::SubjectKind,
 };
@@ -109,4 +110,8 @@ impl Duties<'_> {
 
 fn rest(pause: Duration) -> Outcome {
     Outcome::Again(pause.clamp(SHORTEST_REST, LONGEST_REST))
+}
+
+fn waiting(why: Error, pause: Duration) -> Error {
+    why.waiting().retry(Retry::OnChangeOr(pause.clamp(SHORTEST_REST, LONGEST_REST)))
 }

@@ -5,14 +5,14 @@ use std::time::Instant;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{LONGEST_REST, SHORTEST_REST, publish::Recipient, rest, vault::Vault};
+use super::{LONGEST_REST, publish::Recipient, rest, vault::Vault, waiting};
 use crate::{
     certs::{
         pem,
         plan::{Authority, Renewal, Step},
     },
     controller::{Context, Handler, Outcome},
-    error::{Error, Result, Retry},
+    error::{Error, Result},
 };
 
 pub(super) struct Renew {
@@ -51,6 +51,6 @@ impl Handler for Renew {
                 (Error::internal("the API servers are given time to see the next CA").reason("Settling"), pause)
             }
         };
-        Err(wait.waiting().retry(Retry::OnChangeOr(pause.clamp(SHORTEST_REST, LONGEST_REST))))
+        Err(waiting(wait, pause))
     }
 }

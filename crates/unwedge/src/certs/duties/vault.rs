@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::Method;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
@@ -27,6 +28,13 @@ pub(super) struct Contents {
     pub stored: Stored,
     data: Data,
     entry: Arc<Entry>,
+}
+
+impl Contents {
+    /// Whether its certificate is sound and valid, but for other names than ours.
+    pub fn is_a_rivals(&self, now: Timestamp) -> bool {
+        self.stored.current.is_none() && Stored::decode_anyones(&self.data).servable(now).is_some()
+    }
 }
 
 impl Vault {

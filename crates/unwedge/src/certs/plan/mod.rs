@@ -89,6 +89,13 @@ impl Stored {
         valid(&self.current, now)
     }
 
+    /// How much longer a replica that serves this can leave the Secret to a rival. One that renews in time has more than
+    /// half of a life left, so of two rivals, one always can.
+    pub fn can_yield_for(&self, now: Timestamp) -> Option<Duration> {
+        let validity = self.servable(now)?.validity;
+        validity.left(now).checked_sub(validity.lifetime() / 4)
+    }
+
     /// This, with a certificate that is valid now. `loaded` is what the replica last saw that had one.
     pub fn issued(&self, loaded: &Self, now: Timestamp, mint: impl FnOnce() -> Result<Pair>) -> Result<Self> {
         if self.servable(now).is_some() {
