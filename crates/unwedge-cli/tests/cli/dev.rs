@@ -38,6 +38,14 @@ async fn webhooks_are_wired_up_before_the_samples_are_applied() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_binding_settles_with_the_rights_that_its_samples_grant() -> Result<()> {
+    let ended = Desk::new()?.run(&["dev", "-p", "proxy-binding", "--once"]).await?;
+    assert_eq!(ended.code, Some(0), "{ended:#?}");
+    assert!(ended.stdout.contains("ProxyBinding default/egress: done"), "{ended:#?}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn once_fails_with_the_reason_and_escapes_what_users_wrote() -> Result<()> {
     let desk = Desk::new()?;
     let sly = GREETING.replace("odd", "sly").replace("blank", r#""a\e[2Jb""#);

@@ -19,6 +19,9 @@ use crate::{
     key::Key,
 };
 
+/// Each costs every replica a look-up, and a binding that behaves has one or two.
+const MAX_NOTED_KINDS: usize = 16;
+
 pub(super) struct Catalog<B> {
     pub bindings: Reader<B>,
     /// By `KIND`, and by `KIND/NAME`, in which the name is empty for a selector.
@@ -99,7 +102,20 @@ pub(super) fn kinds_of<B: Binding>(binding: &Value, annotation: &str) -> BTreeSe
     noted_kinds(binding, annotation).into_iter().chain(present).collect()
 }
 
+/// Whoever can write the binding can write the annotation, so it may hold anything.
 pub(super) fn noted_kinds(binding: &Value, annotation: &str) -> BTreeSet<Kind> {
     let noted = binding["metadata"]["annotations"][annotation].as_str().unwrap_or_default();
-    noted.split_whitespace().map(|kind| Kind(kind.into())).collect()
+    noted.split_whitespace().map(|kind| Kind(kind.into())).filter(Kind::is_well_formed).take(MAX_NOTED_KINDS).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edited_annotation_yields_only_kinds_and_only_a_few() {
+        let noted = |text: &str| noted_kinds(&serde_json::json!({"metadata": {"annotations": {"a": text}}}), "a");
+        assert_eq!(noted("* deployment.apps/ job.batch\r\n ../x"), [Kind::new("batch", "Job")].into());
+        assert_eq!(noted(&(0..1000).map(|number| format!("k{number} ")).collect::<String>()).len(), MAX_NOTED_KINDS);
+    }
 }

@@ -45,7 +45,7 @@ impl Subject {
         let bad = |what: String, fix: &str| Error::internal(what).reason("BadSubject").fix(fix).permanent();
         let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
         let kind = Kind::new(group, &self.kind);
-        if self.kind.contains('.') || !kind.0.split('.').all(is_dns_label) {
+        if self.kind.contains('.') || !kind.is_well_formed() {
             let what = format!("{:?} of {:?} is no kind", self.kind, self.api_version);
             return Err(bad(what, "give the workload's apiVersion and kind, such as apps/v1 and Deployment"));
         }
@@ -64,6 +64,10 @@ impl Subject {
 impl Kind {
     pub fn new(group: &str, kind: &str) -> Self {
         Self(if group.is_empty() { kind.to_lowercase() } else { format!("{kind}.{group}").to_lowercase() })
+    }
+
+    pub fn is_well_formed(&self) -> bool {
+        self.0.split('.').all(is_dns_label)
     }
 
     pub fn group(&self) -> &str {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Context, Env, Reader, writes};
+use super::{Context, writes};
 use crate::{
     cache::{Entry, Shard},
     error::{Error, Result, Retry},
@@ -33,15 +33,5 @@ impl Context {
         let mut found = None;
         self.core.each_shard_of(entry, |shard| found = Some(shard.clone()));
         found.ok_or_else(|| Error::internal(format!("{} is no longer watched", entry.key)).retry(Retry::Conflict))
-    }
-}
-
-impl<T> Reader<T> {
-    /// Has every controller that has read through this handle let go of it, so that its watch can end.
-    pub(crate) fn recall(&self, env: &Env) {
-        for core in env.controllers() {
-            let router = core.routers.lock().remove(&self.feed.id);
-            drop(router);
-        }
     }
 }

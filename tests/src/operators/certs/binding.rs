@@ -7,6 +7,7 @@ use serde_json::json;
 use unwedge::{
     Operator, Result,
     binding::{Binding, Subject},
+    webhook::Hook,
 };
 
 #[derive(kube::CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +45,10 @@ impl Binding for Extra {
             }),
         }
         Ok(())
+    }
+
+    fn hook(hook: Hook) -> Hook {
+        hook.timeout_seconds(30)
     }
 }
 

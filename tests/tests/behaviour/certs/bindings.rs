@@ -1,14 +1,18 @@
 use anyhow::{Context, Result, ensure};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use unwedge_testkit::{ObjectId, Rights, eventually, until};
+use unwedge_testkit::{ObjectId, OperatorBuilder, Rights, eventually, until};
 
-use crate::rig::{Rig, operator};
+use crate::rig::{Rig, leave_alone, operator};
 
 const EXTRAS: &str = "extras.test.unwedge.dev";
 
 async fn start(types: &[(&str, &str)]) -> Result<Rig> {
-    let rig = Rig::start(operator("certs/bindings").controller_manager()).await?;
+    start_with(operator("certs/bindings"), types).await
+}
+
+async fn start_with(builder: OperatorBuilder, types: &[(&str, &str)]) -> Result<Rig> {
+    let rig = Rig::start(builder.controller_manager()).await?;
     for (group, plural) in types {
         grant(&rig, group, plural).await?;
     }
@@ -56,6 +60,23 @@ fn workload(api_version: &str, kind: &str, name: &str) -> Value {
 
 fn deployment(name: &str) -> Value {
     workload("apps/v1", "Deployment", name)
+}
+
+async fn define(rig: &Rig, kind: &str, schema: Value) -> Result<()> {
+    let plural = format!("{}s", kind.to_lowercase());
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.test.unwedge.dev")},
+        "spec": {
+            "group": "test.unwedge.dev", "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+        },
+    });
+    apply(rig, &crd).await.map(drop)
+}
+
+async fn leads(rig: &Rig) -> Result<()> {
+    until("it to lead", async || Ok(rig.metric("leader_election_master_status", &[]).await? == Some(1.0))).await
 }
 
 fn selected(api_version: &str, kind: &str) -> Value {
@@ -133,7 +154,7 @@ async fn workloads_are_bound_at_admission_and_in_place_and_get_back_exactly_what
     apply(&rig, &deployment("old")).await?;
     rig.restart().await?;
     rig.ready().await?;
-    until("it to lead", async || Ok(rig.metric("leader_election_master_status", &[]).await? == Some(1.0))).await?;
+    leads(&rig).await?;
     rig.calm().await?;
     assert_eq!((rig.writes().await?, &live(&rig, &old).await?["spec"]), (0, &bound["spec"]));
 
@@ -180,7 +201,9 @@ async fn workloads_are_bound_at_admission_and_in_place_and_get_back_exactly_what
 
 #[tokio::test]
 async fn any_kind_with_a_template_can_be_bound_and_a_bad_subject_costs_only_its_binding() -> Result<()> {
-    let mut rig = start(&[("batch", "cronjobs"), ("batch", "jobs"), ("test.unwedge.dev", "functions")]).await?;
+    let custom = "test.unwedge.dev";
+    let mut rig =
+        start(&[("batch", "cronjobs"), ("batch", "jobs"), (custom, "functions"), (custom, "scripts")]).await?;
     let nightly = apply(&rig, &workload("batch/v1", "CronJob", "nightly")).await?;
     let early = apply(&rig, &workload("batch/v1", "Job", "early")).await?;
     let mut odd = selected("batch/v1", "CronJob");
@@ -240,43 +263,86 @@ async fn any_kind_with_a_template_can_be_bound_and_a_bad_subject_costs_only_its_
     assert!(merge(&rig, &nightly, json!({"spec": {"jobTemplate": {"spec": {"parallelism": 2}}}})).await.is_err());
     merge(&rig, &moving, json!({"spec": {"subject": selected("test.unwedge.dev/v1", "Function"), "value": "1"}}))
         .await?;
+    // Whatever a tenant writes into the annotation, the rules are still kept.
+    let noted = json!({"widgets.unwedge.dev/subject-kinds": "* cronjob.batch cronjob.batch/ nothing"});
+    merge(&rig, &moving, json!({"metadata": {"annotations": noted}})).await?;
     rig.run().await?;
     is(&rig, &moving, "TypeMissing").await?;
     comes_to_have(&rig, &nightly, "own=0").await?;
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let crd = json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": "functions.test.unwedge.dev"},
-        "spec": {
-            "group": "test.unwedge.dev", "scope": "Namespaced", "names": {"plural": "functions", "kind": "Function"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        },
-    });
-    apply(&rig, &crd).await?;
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    define(&rig, "Function", schema).await?;
     is(&rig, &moving, "Ready").await?;
     let mut function = workload("test.unwedge.dev/v1", "Function", "resize");
     function["spec"]["template"]["spec"]["unheardOf"] = json!(7);
     let resize = apply(&rig, &function).await?;
     comes_to_have(&rig, &resize, "own=0 moving=1").await?;
     let bare = json!({"apiVersion": "test.unwedge.dev/v1", "kind": "Function", "metadata": {"name": "bare", "labels": {"bound": "yes"}}});
+
+    // What has no template is written without a call. A start at which the kind cannot be looked up keeps its rule.
+    rig.plane().admission_settled().await?;
+    rig.stop().await?;
     apply(&rig, &bare).await?;
+    let spec = json!({"group": custom, "version": "v9", "groupPriorityMinimum": 1, "versionPriority": 1});
+    let metadata = json!({"name": "v9.test.unwedge.dev"});
+    let broken =
+        json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": metadata, "spec": spec});
+    let broken = apply(&rig, &broken).await?;
+    until("discovery to fail", async || Ok(kube::discovery::group(&rig.client(), custom).await.is_err())).await?;
+    rig.run().await?;
+    leads(&rig).await?;
+    is(&rig, &moving, "DiscoveryFailed").await?;
+    leave_alone(1).await;
+    assert!(rules(&rig).await?.contains("functions"));
+    delete(&rig, &broken).await?;
     is(&rig, &moving, "NoPodTemplate").await?;
     delete(&rig, &moving).await?;
     assert_eq!(live(&rig, &resize).await?["spec"], function["spec"]);
-    Ok(())
+
+    // A schema that has no place for the addition is reported, and holds up no deletion.
+    let object = |name: &str, field: Value| json!({"type": "object", "properties": {name: field}});
+    let containers = json!({"type": "array", "items": object("name", json!({"type": "string"}))});
+    let schema = ["containers", "spec", "template", "spec"].iter().fold(containers, |inner, name| object(name, inner));
+    define(&rig, "Script", schema).await?;
+    let mut script = workload("test.unwedge.dev/v1", "Script", "tidy");
+    script["spec"]["template"] = json!({"spec": {"containers": [{"name": "app"}]}});
+    apply(&rig, &script).await?;
+    let pruned = bind(&rig, "pruned", selected("test.unwedge.dev/v1", "Script"), "1").await?;
+    is(&rig, &pruned, "NotKept").await?;
+    delete(&rig, &pruned).await
 }
 
 #[tokio::test]
 async fn admission_waits_for_the_bindings_and_never_lets_a_workload_through_unbound() -> Result<()> {
-    let mut rig = start(&[("apps", "deployments")]).await?;
+    let narrowed = operator("certs/bindings").flag("--watch-namespaces=default,kube-public");
+    let mut rig = start_with(narrowed, &[("apps", "deployments")]).await?;
     is(&rig, &bind(&rig, "all", selected("apps/v1", "Deployment"), "1").await?, "Ready").await?;
     rig.plane().admission_settled().await?;
 
-    // While it is down, a workload can still be scaled, but gets no new template.
+    // A standby injects too.
+    let mut standby = rig.replica()?;
+    standby.run().await?;
+    standby.ready().await?;
+    for number in 0.. {
+        rig.router()?.reconnect().await?;
+        let new = apply(&rig, &deployment(&format!("new-{number}"))).await?;
+        assert_eq!(env(&rig, &new).await?, "own=0 all=1");
+        assert_eq!(live(&rig, &new).await?["metadata"]["generation"], 1);
+        if standby.metric("controller_runtime_webhook_requests_total", &[]).await? > Some(0.0) {
+            break;
+        }
+        ensure!(number < 20, "the standby is never called");
+    }
+    assert_eq!(standby.metric("leader_election_master_status", &[]).await?, Some(0.0));
+    standby.stop().await?;
+
+    // While it is down, a workload can still be scaled, but gets no new template where it watches.
     let running = apply(&rig, &deployment("running")).await?;
     rig.stop().await?;
     merge(&rig, &running, json!({"spec": {"replicas": 3}})).await?;
     assert!(merge(&rig, &running, json!({"spec": {"template": {"spec": {"hostname": "new"}}}})).await.is_err());
+    let mut unwatched = deployment("unwatched");
+    unwatched["metadata"]["namespace"] = json!("kube-node-lease");
+    apply(&rig, &unwatched).await?;
 
     // A replica that cannot list them is not ready, and takes no rule away.
     rig.revoke(Rights::Type(EXTRAS)).await?;
@@ -292,8 +358,14 @@ async fn admission_waits_for_the_bindings_and_never_lets_a_workload_through_unbo
     rig.revoke(Rights::Type(EXTRAS)).await?;
     rig.proxy().cut();
     rig.cause(|cause| cause.reason == "Forbidden").await?;
-    let held = eventually("a Deployment to be admitted", async || Ok(Some(apply(&rig, &deployment("held")).await?)));
-    let (held, ()) = tokio::try_join!(held, rig.reinstall())?;
+    let (held, object) = (ObjectId { name: "held".into(), ..running }, serde_json::from_value(deployment("held"))?);
+    let create = async { Ok(held.api(rig.client()).create(&Default::default(), &object).await?) };
+    let mend = async {
+        let in_flight = async || rig.metric("controller_runtime_webhook_requests_in_flight", &[]).await;
+        until("the call to be held", async || Ok(in_flight().await? == Some(1.0))).await?;
+        rig.reinstall().await
+    };
+    tokio::try_join!(create, mend)?;
     assert_eq!(env(&rig, &held).await?, "own=0 all=1");
     assert_eq!(live(&rig, &held).await?["metadata"]["generation"], 1);
     Ok(())

@@ -2,17 +2,16 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use kube::{discovery::Scope, error::DiscoveryError};
-use serde_json::Value;
 
 use super::{
-    registry::{ANY, Registry, Unwatched, Watched},
+    registry::{ANY, Registry, Unwatched, Watched, is_refusal},
     unbind::Unbind,
 };
 use crate::{
@@ -23,7 +22,7 @@ use crate::{
     },
     cache::Query,
     client::{Resource, classified},
-    controller::{Context, Controllers, Env, Handler, Outcome, Setup, Trigger},
+    controller::{Context, Controllers, Handler, Outcome, Setup, Trigger},
     error::{Error, Result, reason},
     key::Key,
     webhook::{Operation, Target, Targets},
@@ -31,6 +30,8 @@ use crate::{
 
 /// A replica that lags may still inject for a binding that has gone, and that must be seen and undone.
 const LINGER: Duration = Duration::from_secs(15);
+/// One kind that cannot be looked at holds up the rules for the others no longer than this.
+const PATIENCE: Duration = Duration::from_secs(60);
 /// A key that is no kind, so that the rules are set even with no binding.
 const RULES: &str = "*";
 const MAX_NAME_BYTES: usize = 63;
@@ -40,10 +41,10 @@ pub(super) struct Kinds<B> {
     registry: Arc<Registry>,
     targets: Targets,
     has_set_targets: AtomicBool,
+    first_listed: OnceLock<Instant>,
     controllers: Controllers,
     binder: Trigger,
     client: kube::Client,
-    env: Arc<Env>,
 }
 
 impl<B: Binding> Kinds<B> {
@@ -55,8 +56,9 @@ impl<B: Binding> Kinds<B> {
             Ok(kinds_of::<B>(&binding.entry.decode()?, &annotation).into_iter().map(|kind| Key::from(kind.0)).collect())
         });
         c.trigger(&format!("{binder}-kinds")).enqueue(RULES);
-        let (controllers, binder, client, env) = (c.controllers(), c.trigger(binder), c.client([]), c.env());
-        Self { catalog, registry, targets, has_set_targets: false.into(), controllers, binder, client, env }
+        let (controllers, binder, client) = (c.controllers(), c.trigger(binder), c.client([]));
+        let (has_set_targets, first_listed) = Default::default();
+        Self { catalog, registry, targets, has_set_targets, first_listed, controllers, binder, client }
     }
 
     async fn keep(&self, cx: &Context, kind: &Kind) -> Result<Outcome> {
@@ -81,7 +83,7 @@ impl<B: Binding> Kinds<B> {
             watched.unused_since = None;
             watched.is_readable = match (watched.is_readable, watched.workloads.is_served(cx)) {
                 (Some(true), _) | (_, Ok(true)) => Some(true),
-                (known, Err(error)) if error.reason_word() == reason::NOT_SYNCED => known,
+                (known, Err(error)) if !is_refusal(error.reason_word()) => known,
                 _ => Some(false),
             };
         }
@@ -92,7 +94,7 @@ impl<B: Binding> Kinds<B> {
         let served = match kube::discovery::group(&self.client, kind.group()).await {
             Ok(group) => group.resources_by_stability(),
             Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => Vec::new(),
-            Err(error) => return Err(Error::internal(error).within(format!("cannot look {kind} up"))),
+            Err(error) => return Err(failed_lookup(error).within(format!("cannot look {kind} up"))),
         };
         let mut served = served.into_iter().filter(|(_, traits)| traits.scope == Scope::Namespaced);
         let Some((found, _)) = served.find(|(found, _)| Kind::new(&found.group, &found.kind) == *kind) else {
@@ -114,7 +116,7 @@ impl<B: Binding> Kinds<B> {
     async fn retire(&self, cx: &Context, kind: &Kind) -> Result<Outcome> {
         if let Some(Ok(watched)) = self.registry.0.write().get_mut(kind).filter(|it| it.as_ref().is_ok_and(is_read)) {
             match watched.carriers.list(cx, ANY, Query::everywhere()) {
-                Err(error) if matches!(error.reason_word(), reason::FORBIDDEN | reason::TYPE_MISSING) => {}
+                Err(error) if is_refusal(error.reason_word()) => {}
                 Err(error) => return Err(error),
                 Ok(carriers) if !carriers.is_empty() => return Ok(Outcome::Done),
                 Ok(_) => match LINGER.checked_sub(watched.unused_since.get_or_insert_with(Instant::now).elapsed()) {
@@ -123,10 +125,9 @@ impl<B: Binding> Kinds<B> {
                 },
             }
         }
-        let retired = self.registry.0.write().remove(kind);
-        if let Some(Ok(watched)) = retired {
+        let was_watched = self.registry.0.write().remove(kind).is_some_and(|retired| retired.is_ok());
+        if was_watched {
             self.controllers.remove(&unbinder::<B>(kind)).await;
-            watched.workloads.recall(&self.env);
         }
         Ok(Outcome::Done)
     }
@@ -134,15 +135,17 @@ impl<B: Binding> Kinds<B> {
     /// Only kinds that an admin has let the operator read, or anyone could put the webhook in the way of any type.
     fn set_targets(&self, cx: &Context) -> Result<()> {
         let kinds = self.registry.0.write();
-        // A replica that is starting must not take away the rules for kinds that it has not looked at yet.
+        // A replica that is starting must not take away the rules for kinds that it knows nothing of yet.
         if !self.has_set_targets.load(Relaxed) {
-            let is_known =
-                |kind: &Kind| kinds.get(kind).is_some_and(|it| !it.as_ref().is_ok_and(|it| it.is_readable.is_none()));
-            for binding in self.catalog.bindings.list(cx, Query::everywhere())? {
-                if !kinds_of::<B>(&binding.entry.decode::<Value>()?, &self.catalog.kinds_annotation)
-                    .iter()
-                    .all(is_known)
-                {
+            let is_known = |kind: &Kind| match kinds.get(kind) {
+                Some(Ok(watched)) => watched.is_readable.is_some(),
+                Some(Err(unwatched)) => unwatched.reason == reason::TYPE_MISSING,
+                None => false,
+            };
+            let bindings = self.catalog.bindings.list(cx, Query::everywhere())?;
+            let is_patient = self.first_listed.get_or_init(Instant::now).elapsed() < PATIENCE;
+            for binding in bindings.iter().filter(|_| is_patient) {
+                if !kinds_of::<B>(&binding.entry.decode()?, &self.catalog.kinds_annotation).iter().all(is_known) {
                     return Ok(());
                 }
             }
@@ -160,11 +163,25 @@ impl<B: Binding> Kinds<B> {
 impl<B: Binding> Handler for Kinds<B> {
     async fn handle(&self, cx: &Context) -> Result<Outcome> {
         let ended = match cx.key().name() {
-            RULES => Ok(Outcome::Done),
+            RULES if self.has_set_targets.load(Relaxed) => Ok(Outcome::Done),
+            RULES => Ok(Outcome::Again(PATIENCE / 4)),
             kind => self.keep(cx, &Kind(kind.into())).await,
         };
         self.set_targets(cx).and(ended)
     }
+}
+
+/// A version of the group that answers 404 says nothing of the kind. As `TypeMissing`, it would drop the kind's rule,
+/// and let its bindings go with nothing undone.
+fn failed_lookup(error: kube::Error) -> Error {
+    let error = classified(Error::internal(error));
+    if error.reason_word() != reason::TYPE_MISSING {
+        return error;
+    }
+    Error::internal(error.to_string())
+        .waiting()
+        .reason("DiscoveryFailed")
+        .fix("if it lasts, see to that group's APIServices")
 }
 
 fn is_read(watched: &Watched) -> bool {

@@ -33,6 +33,9 @@ use crate::{
     webhook::{Hook, Targets},
 };
 
+/// A binding may name any kind that the operator reads, such as ConfigMap, and must not put the webhook in its way.
+const HAS_TEMPLATE: &str = "object.?spec.?template.?spec.?containers.hasValue() \
+     || object.?spec.?jobTemplate.?spec.?template.hasValue() || object.?template.?spec.?containers.hasValue()";
 /// Lets scaling and the like through without a call, and so also while the operator is down.
 const TEMPLATE_MAY_DIFFER: &str = "oldObject == null || object.?spec.?template != oldObject.?spec.?template \
      || object.?spec.?jobTemplate != oldObject.?spec.?jobTemplate || object.?template != oldObject.?template";
@@ -41,7 +44,8 @@ const TEMPLATE_MAY_DIFFER: &str = "oldObject == null || object.?spec.?template !
 pub(crate) fn declare<B: Binding>(configuration: impl FnOnce() -> String + 'static) -> (Hook, [Draft; 2]) {
     let (name, targets) = (B::plural(&()).into_owned(), Targets::default());
     let spared = Expression::NotIn("kubernetes.io/metadata.name".into(), ["kube-system".into()].into());
-    let hook = B::hook(Hook::changing(&name, &targets).namespace_selector(spared).only_if(TEMPLATE_MAY_DIFFER));
+    let hook = Hook::changing(&name, &targets).namespace_selector(spared);
+    let hook = B::hook(hook.only_if(HAS_TEMPLATE).only_if(TEMPLATE_MAY_DIFFER));
     let registry = Arc::<Registry>::default();
     let (shared, own_hook, binder) = (registry.clone(), hook.clone(), name.clone());
     let drafts = [

@@ -23,7 +23,7 @@ pub(super) struct Watched {
     pub workloads: Reader<Value>,
     /// By the names of the bindings whose additions they hold.
     pub carriers: Index<Value>,
-    /// Whether it has ever been read. None until its first list has come or failed.
+    /// Whether it has ever been read. None until its first list has come or been refused.
     pub is_readable: Option<bool>,
     pub unused_since: Option<Instant>,
 }
@@ -33,6 +33,11 @@ pub(super) struct Unwatched {
     pub reason: &'static str,
     pub message: String,
     pub fix: Option<String>,
+}
+
+/// Whether a kind is really not to be had. Any other failure leaves that open.
+pub(super) fn is_refusal(reason: &str) -> bool {
+    matches!(reason, reason::FORBIDDEN | reason::TYPE_MISSING)
 }
 
 impl Registry {
