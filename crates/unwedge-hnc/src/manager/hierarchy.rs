@@ -1,6 +1,9 @@
 //! Keeps one namespace's HierarchyConfiguration, labels and annotations.
 
+use std::{collections::HashMap, hash::BuildHasher};
+
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use unwedge::{Cached, Context, Handler, Key, Outcome, Reader, Result, Setup, Watch, Writer};
 
@@ -24,6 +27,8 @@ pub struct Hierarchies {
     hierarchies: Writer<HierarchyConfiguration>,
     namespaces: Writer<Object>,
     metrics: HierarchyMetrics,
+    /// For each parent, a hash of the children that its last pass found.
+    broods: Mutex<HashMap<Key, u64>>,
 }
 
 type Stored = Option<Cached<HierarchyConfiguration>>;
@@ -39,9 +44,20 @@ impl Hierarchies {
             hierarchies: c.writes(&own, &["create", "update"]),
             namespaces: c.writes(&view.namespaces, &["patch"]),
             metrics: shared.metrics.hierarchy.clone(),
+            broods: Mutex::default(),
             view,
             own,
         }
+    }
+
+    /// A parent that gains children by the hundred is busy. Only one that is fought over is in a loop.
+    fn note_children(&self, cx: &Context, children: &[String]) {
+        let mut broods = self.broods.lock();
+        let hash = children.first().map(|_| broods.hasher().hash_one(children));
+        if broods.remove(cx.key()) != hash {
+            cx.has_new_work();
+        }
+        broods.extend(hash.map(|hash| (cx.key().clone(), hash)));
     }
 
     fn stored(&self, cx: &Context) -> Result<Stored> {
@@ -102,6 +118,7 @@ impl Hierarchies {
             children: forest.children(name)?.into_iter().collect(),
             conditions: conditions(&troubles, &before.status.conditions, Timestamp::now()),
         };
+        self.note_children(cx, &status.children);
         let (present, wanted) = (&lineage.node().namespace.metadata, lineage.metadata(policy));
         let changes = [changes(&present.labels, wanted.labels), changes(&present.annotations, wanted.annotations)];
 
@@ -131,7 +148,10 @@ impl Hierarchies {
 impl Handler for Hierarchies {
     async fn handle(&self, cx: &Context) -> Result<Outcome> {
         let (_counted, name) = (self.metrics.passes.begin(), cx.key().name());
-        let Some(namespace) = self.view.namespaces.find(cx, name)? else { return Ok(Outcome::Done) };
+        let Some(namespace) = self.view.namespaces.find(cx, name)? else {
+            self.note_children(cx, &[]);
+            return Ok(Outcome::Done);
+        };
         if !self.view.policy.manages(name) {
             return self.let_go(cx, &namespace).await;
         }

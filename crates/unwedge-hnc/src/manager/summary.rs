@@ -50,7 +50,8 @@ impl Summary {
         let config = c.reads(Watch::all());
         let hierarchies = c.reads(Watch::<HierarchyConfiguration>::all().decode_as());
         c.follows(&config);
-        c.rate_limit(4, Duration::from_secs(1));
+        // A burst of changes is taken in together, and so is not mistaken for a loop.
+        c.rate_limit(5, Duration::from_secs(2));
         let mark = |it: Standing| Vec::from_iter(it.status.conditions.first().map(|_| TROUBLED.into()));
         Self {
             shared: shared.clone(),

@@ -85,7 +85,8 @@ impl Types {
     pub fn new(c: &mut Setup, shared: &Shared) -> Self {
         c.on_every_replica();
         c.concurrency(1);
-        c.rate_limit(5, Duration::from_secs(1));
+        // A burst of changes is taken in together, and so is not mistaken for a loop.
+        c.rate_limit(5, Duration::from_secs(2));
         c.trigger(CONTROLLER).enqueue(CONFIG);
         Self {
             shared: shared.clone(),

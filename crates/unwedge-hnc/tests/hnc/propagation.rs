@@ -17,7 +17,23 @@ async fn objects_go_down_the_tree() -> Result<()> {
     exceptions(&operator, &admin).await?;
     modes(&operator, &admin).await?;
     types_come_and_go(&operator, &admin).await?;
-    a_forbidden_type(&operator, &admin).await
+    a_forbidden_type(&operator, &admin).await?;
+    a_stream_of_work_is_no_loop(&operator, &admin).await
+}
+
+async fn a_stream_of_work_is_no_loop(operator: &TestOperator, admin: &User) -> Result<()> {
+    admin.grow(&["side/bud"]).await?;
+    admin.roots(&["busy"]).await?;
+    for n in 0..35 {
+        admin.create(&format!("Anchor busy/b{n}"), json!({})).await?;
+        admin.create(&format!("Role side/r{n}"), json!({})).await?;
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    admin.is_parent("busy", "b34").await?;
+    admin.inherits("Role bud/r34", "side").await?;
+    let loops: Vec<_> = operator.logs().into_iter().filter(|line| line["reason"] == "HotLoop").collect();
+    assert!(loops.is_empty(), "{loops:?}");
+    Ok(())
 }
 
 async fn content(admin: &User) -> Result<()> {

@@ -6,6 +6,7 @@ use std::cell::Cell;
 struct Notes {
     had_effect: Cell<bool>,
     has_doubt: Cell<bool>,
+    had_news: Cell<bool>,
 }
 
 tokio::task_local! {
@@ -17,6 +18,11 @@ pub(crate) fn note_effect() {
     NOTES.try_with(|notes| notes.had_effect.set(true)).ok();
 }
 
+/// The pass had new work, so its effects are no sign of a loop.
+pub(crate) fn note_news() {
+    NOTES.try_with(|notes| notes.had_news.set(true)).ok();
+}
+
 /// A read failed. Even if the pass goes on, it does not know all that it wants.
 pub(crate) fn note_doubt() {
     NOTES.try_with(|notes| notes.has_doubt.set(true)).ok();
@@ -26,7 +32,11 @@ pub(crate) fn has_doubt() -> bool {
     NOTES.try_with(|notes| notes.has_doubt.get()).unwrap_or(false)
 }
 
-/// Runs a pass, and tells whether it had an effect.
+/// Runs a pass, and tells whether it had an effect that no new work accounts for.
 pub(crate) async fn with_effects<T>(work: impl Future<Output = T>) -> (T, bool) {
-    NOTES.scope(Notes::default(), async { (work.await, NOTES.with(|notes| notes.had_effect.get())) }).await
+    NOTES
+        .scope(Notes::default(), async {
+            (work.await, NOTES.with(|notes| notes.had_effect.get() && !notes.had_news.get()))
+        })
+        .await
 }

@@ -17,7 +17,7 @@ pub(crate) use api_type::{ApiType, Resource, is_namespaced};
 pub(crate) use body::{Body, Deadline};
 pub(crate) use connection::Pulse;
 pub(crate) use credentials::Credentials;
-pub(crate) use effects::{has_doubt, note_doubt, note_effect, with_effects};
+pub(crate) use effects::{has_doubt, note_doubt, note_effect, note_news, with_effects};
 pub(crate) use fault::{Fault, classified};
 pub(crate) use guard::{Authority, Fence};
 pub use requests::as_yaml;

@@ -96,6 +96,20 @@ impl Context {
         self.intent.lock().loose_ends += 1;
     }
 
+    /// Says that this pass has new work, and is not doing the last one's again, so its writes do not count towards a
+    /// `HotLoop`. It is for a key that sums up many objects, which may well arrive by the hundred.
+    ///
+    /// ```
+    /// # fn example(cx: &unwedge::Context, members: &[String], at_the_last_pass: &[String]) {
+    /// if members != at_the_last_pass {
+    ///     cx.has_new_work();
+    /// }
+    /// # }
+    /// ```
+    pub fn has_new_work(&self) {
+        crate::client::note_news();
+    }
+
     pub(super) fn get(&self, feed: &Arc<Feed>, key: &Key) -> Result<Option<Arc<Entry>>> {
         self.read(feed, || feed.get(key, self.key.namespace(), &mut |topic| self.subscribe(topic)))
     }

@@ -119,9 +119,14 @@ impl Propagation {
             return Ok(behind());
         }
         // One copy that fails holds up no other.
-        let mut result = Ok(());
+        let (had_steps, mut result) = (!steps.is_empty(), Ok(()));
         for step in steps {
             result = result.and(self.take(cx, step, settled).await);
+        }
+        // Sources that come, change and go by the hundred are no loop. A copy that is fought over is.
+        let sources = |pairs: &Settled| pairs.iter().map(|(_, source)| *source).collect::<HashSet<_>>();
+        if had_steps && sources(before) != sources(settled) {
+            cx.has_new_work();
         }
         result.and(hindrances).map(|()| Outcome::Done)
     }
