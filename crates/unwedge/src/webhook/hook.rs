@@ -45,6 +45,7 @@ pub struct Hook {
     conditions: Vec<String>,
     pub(crate) reach: Reach,
     pub(super) fails_open: bool,
+    pub(crate) is_optional: bool,
     timeout_seconds: u8,
     has_side_effects: bool,
     pub(crate) after: Vec<String>,
@@ -106,6 +107,7 @@ impl Hook {
             conditions: Vec::new(),
             reach: Reach::WatchedButOwn,
             fails_open: false,
+            is_optional: false,
             timeout_seconds: 10,
             has_side_effects: false,
             after: Vec::new(),
@@ -146,6 +148,11 @@ impl Hook {
     /// Lets requests through, unchecked and unchanged, while it fails or is down.
     pub fn fail_open(self) -> Self {
         Self { fails_open: true, ..self }
+    }
+
+    /// A configuration that lacks its entry, as one from other manifests may, is not reported as `WebhooksOff`.
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
     }
 
     /// How long the API server waits for an answer, from 1 to 30 s. The default is 10.

@@ -123,6 +123,9 @@ impl Handler for Registration {
         let Self { kind, name, .. } = self;
         let waiting = |reason, message: String| Error::internal(message).reason(reason).waiting();
         let Some(found) = self.configurations.get(cx, name)? else {
+            if self.hooks.iter().all(|(hook, _)| hook.is_optional) {
+                return Ok(Outcome::Done);
+            }
             return Err(waiting("WebhooksOff", format!("there is no {kind} {name}, so its webhooks are not called"))
                 .fix(REAPPLY));
         };
@@ -131,9 +134,10 @@ impl Handler for Registration {
             let Some(entry) =
                 entries.as_array_mut().into_iter().flatten().find(|entry| entry["name"] == declared["name"])
             else {
-                lack = Some(
-                    waiting("WebhooksOff", format!("the {kind} {name} has no entry {}", declared["name"])).fix(REAPPLY),
-                );
+                if !hook.is_optional {
+                    let message = format!("the {kind} {name} has no entry {}", declared["name"]);
+                    lack = Some(waiting("WebhooksOff", message).fix(REAPPLY));
+                }
                 continue;
             };
             // One with a URL was pointed elsewhere on purpose. The port goes with the Service, which is the admin's.

@@ -37,7 +37,8 @@ pub(super) struct Assembly {
 }
 
 impl Assembly {
-    pub fn run(declared: Declared, parts: &mut Parts<'_>) -> Result<Running> {
+    /// None if they are served elsewhere.
+    pub fn run(declared: Declared, parts: &mut Parts<'_>) -> Result<Option<Running>> {
         let (env, install) = (parts.env.clone(), &parts.env.install);
         let mut names = Names::of(install);
         declared.rename.into_iter().for_each(|rename| rename(&install.name, &mut names));
@@ -48,8 +49,14 @@ impl Assembly {
         let own_crds: Vec<_> =
             parts.crds.iter().chain(&all.crds).filter_map(|it| it.metadata.name.as_deref()).collect();
         all.hooks.iter_mut().try_for_each(|(_, hook)| hook.settle_reach(install, &own_crds))?;
+        all.hooks.iter_mut().for_each(|(_, hook)| hook.is_optional |= declared.is_served_elsewhere);
         all.register(Stage::Mutating, Target::MutatingWebhooks, &mut parts.drafts)?;
         all.register(Stage::Validating, Target::ValidatingWebhooks, &mut parts.drafts)?;
+        if declared.is_served_elsewhere {
+            parts.set_up_controllers()?;
+            parts.blueprints.iter_mut().for_each(|it| it.objects.retain(|object| !object["webhooks"].is_array()));
+            return Ok(None);
+        }
 
         let mut certificate = all.callers.into_iter().fold(Certificate::new("webhook"), Certificate::publish_to);
         if let Some(adjust) = declared.adjust_certificate {
@@ -70,7 +77,7 @@ impl Assembly {
         let metadata = json!({"name": all.names.service, "namespace": all.env.install.namespace});
         let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": ports}});
         let needs = Needs { service, api_services: all.api_services, mount, flags: parts.files.flags().collect() };
-        Ok(Running::new(all.env, Server::new(routes)?, certificate, all.clients, needs))
+        Ok(Some(Running::new(all.env, Server::new(routes)?, certificate, all.clients, needs)))
     }
 
     pub fn admission(&mut self, stage: Stage, hook: Hook, build: Build<Handler>) -> Result<()> {

@@ -66,6 +66,16 @@ impl Operator {
         });
     }
 
+    /// For a leader whose webhooks another Deployment serves. It keeps the rules of those that are installed, and has
+    /// no server, no certificate and no part of theirs in its manifests.
+    ///
+    /// ```
+    /// unwedge::Operator::new("shop").webhooks_served_elsewhere();
+    /// ```
+    pub fn webhooks_served_elsewhere(&mut self) {
+        self.webhooks.is_served_elsewhere = true;
+    }
+
     /// Renames the webhooks' Service and configurations. `rename` gets the name that the operator is installed under.
     ///
     /// ```
@@ -89,6 +99,6 @@ impl Declared {
     pub(super) fn add(&mut self, webhook: impl FnOnce(&mut Assembly) -> crate::Result<()> + 'static) {
         self.webhooks.push(Box::new(webhook));
         // Named here alone, so that an operator with no webhooks links none of their code.
-        self.assemble = Some(|declared, parts| Ok(Arc::new(Assembly::run(declared, parts)?)));
+        self.assemble = Some(|declared, parts| Ok(Assembly::run(declared, parts)?.map(|it| Arc::new(it) as _)));
     }
 }

@@ -47,7 +47,7 @@ fn quiet(text: &str) -> Result<Duration, String> {
 }
 
 type Declaration = Box<dyn FnOnce(&mut Assembly) -> Result<()>>;
-type Assemble = fn(Declared, &mut Parts<'_>) -> Result<Arc<dyn Service>>;
+type Assemble = fn(Declared, &mut Parts<'_>) -> Result<Option<Arc<dyn Service>>>;
 type Rename = Box<dyn FnOnce(&str, &mut Names)>;
 type AdjustCertificate = Box<dyn FnOnce(&str, Certificate) -> Certificate>;
 
@@ -56,6 +56,7 @@ pub(super) struct Declared {
     webhooks: Vec<Declaration>,
     rename: Option<Rename>,
     adjust_certificate: Option<AdjustCertificate>,
+    is_served_elsewhere: bool,
     assemble: Option<Assemble>,
 }
 
@@ -80,7 +81,7 @@ impl Declared {
     /// Sets up the controllers, and then the handlers.
     pub fn assemble(self, mut parts: Parts<'_>) -> Result<(Vec<Blueprint>, Webhooks)> {
         let service = match self.assemble {
-            Some(assemble) => Some(assemble(self, &mut parts)?),
+            Some(assemble) => assemble(self, &mut parts)?,
             None => parts.set_up_controllers().map(|()| None)?,
         };
         Ok((parts.blueprints, Webhooks(service)))
