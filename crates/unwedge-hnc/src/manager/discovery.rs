@@ -1,4 +1,4 @@
-//! Asks the server for its types, in two requests.
+//! Asks the server for its types, in two requests. Servers answer in this form since Kubernetes 1.30.
 
 use serde::Deserialize;
 use unwedge::{ErrorContext, Result};

@@ -11,14 +11,16 @@ use crate::{
 /// Where HNC's manifests mount a certificate that somebody else issues.
 pub const CERTIFICATE_FOLDER: &str = "/tmp/k8s-webhook-server/serving-certs";
 /// What HNC's own manifests pass.
-const STOCK: [&str; 6] = [
-    "--webhook-server-port=9443",
-    "--max-reconciles=10",
+const STOCK: [&str; 2] = ["--webhook-server-port=9443", "--max-reconciles=10"];
+/// The same, for flags that add up, so that no later one can take them back.
+const STOCK_POLICY: [&str; 4] = [
     "--nopropagation-label=cattle.io/creator=norman",
     "--excluded-namespace=kube-system",
     "--excluded-namespace=kube-public",
     "--excluded-namespace=kube-node-lease",
 ];
+/// Scripts give a deleted Deployment 5 s to stop.
+const DRAIN: &str = "--webhook-drain=3s";
 /// The library's flags that would leave one process with a part of the forest.
 const PARTIAL: [&str; 2] = ["watch-namespaces", "buckets"];
 
@@ -31,8 +33,12 @@ pub struct Flags {
     /// Where the manager and its certificate live
     #[arg(long, short, default_value = "hnc-system", value_parser = name)]
     namespace: String,
-    #[arg(long, default_value = NAME, value_parser = name, hide = true)]
-    name: String,
+    /// The name of the Deployment in the manifests [default: hnc-controller-manager, and -ha with --webhooks-only]
+    #[arg(long, value_parser = name)]
+    name: Option<String>,
+    /// Have the manifests exclude the kube-* namespaces and cattle.io/creator=norman, as HNC's do
+    #[arg(long, default_value = "true")]
+    stock_policy: bool,
     /// How many namespaces' hierarchies are reconciled at once
     #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_reconciles: u16,
@@ -47,10 +53,10 @@ pub struct Flags {
     pub health_probe_bind_address: String,
     /// Serve no webhooks
     #[arg(long)]
-    no_webhooks: bool,
+    pub no_webhooks: bool,
     /// Serve the webhooks, and never lead
     #[arg(long)]
-    webhooks_only: bool,
+    pub webhooks_only: bool,
     /// Issue and renew the webhooks' certificate, in place of reading it from files
     #[arg(long)]
     pub enable_internal_cert_management: bool,
@@ -60,9 +66,9 @@ pub struct Flags {
     /// Log at the level debug
     #[arg(long)]
     debug_logs: bool,
-    /// Refused: quotas are not enforced
+    /// Reported as a problem, since quotas are not enforced
     #[arg(long)]
-    enable_hrq: bool,
+    pub enable_hrq: bool,
     #[command(flatten)]
     _idle: Idle,
 }
@@ -107,20 +113,20 @@ impl Flags {
         if flags.no_webhooks && flags.webhooks_only {
             return Err("--no-webhooks and --webhooks-only exclude each other; give one".into());
         }
-        if flags.enable_hrq {
-            return Err("this manager does not enforce hierarchical quotas; remove --enable-hrq to run without".into());
-        }
         Ok(flags)
     }
 
-    /// Whether it looks after the webhooks' rules. One that serves none does if it issues their certificate, since
-    /// those that serve them may never lead.
-    pub fn keeps_webhooks(&self) -> bool {
+    /// One that serves no webhooks may still issue their certificate, since those that serve them may never lead.
+    pub fn has_certificate(&self) -> bool {
         !self.no_webhooks || self.enable_internal_cert_management
     }
 
     pub fn account(&self) -> String {
-        format!("system:serviceaccount:{}:{}", self.namespace, self.name)
+        format!("system:serviceaccount:{}:{NAME}", self.namespace)
+    }
+
+    pub fn deployment(&self) -> String {
+        self.name.clone().unwrap_or_else(|| if self.webhooks_only { format!("{NAME}-ha") } else { NAME.into() })
     }
 }
 
@@ -171,6 +177,7 @@ impl CommandLine {
             }
             let given = Flags::parse(&own)?;
             let mut stock = Vec::from(STOCK.map(String::from));
+            stock.extend(STOCK_POLICY.into_iter().filter(|_| given.stock_policy).map(String::from));
             stock.push(format!("--excluded-namespace={}", given.namespace));
             stock.extend((!given.no_webhooks).then(|| "--enable-internal-cert-management".into()));
             own.splice(..0, stock);
@@ -184,8 +191,7 @@ impl CommandLine {
         if self.command == "help" {
             return vec!["--help".into()];
         }
-        let mut args =
-            vec![self.command.clone(), format!("--name={}", flags.name), format!("--namespace={}", flags.namespace)];
+        let mut args = vec![self.command.clone(), format!("--name={NAME}"), format!("--namespace={}", flags.namespace)];
         if self.command == "run" {
             let webhooks = if flags.no_webhooks { "0".into() } else { format!(":{}", flags.webhook_server_port) };
             args.extend([
@@ -195,6 +201,7 @@ impl CommandLine {
                 format!("--metrics-bind-address={}", flags.metrics_addr),
                 "--metrics-secure=false".into(),
                 format!("--webhook-bind-address={webhooks}"),
+                DRAIN.into(),
                 format!("--lease-candidate={}", !flags.webhooks_only),
             ]);
             args.extend(
@@ -226,7 +233,7 @@ mod tests {
         assert!(!line.flags.suppress_object_tags && parse("").unwrap().flags.suppress_object_tags);
         let expected = "run --name=hnc-controller-manager --namespace=hnc-system --log-format=json --log-level=debug \
             --health-probe-bind-address=:8081 --metrics-bind-address=:9 --metrics-secure=false \
-            --webhook-bind-address=:9443 --lease-candidate=false \
+            --webhook-bind-address=:9443 --webhook-drain=3s --lease-candidate=false \
             --webhook-cert-path=/tmp/k8s-webhook-server/serving-certs --kubeconfig f --metrics-bind-address=0";
         assert_eq!(line.for_the_library().join(" "), expected);
     }
@@ -239,7 +246,6 @@ mod tests {
             ("--nopropagation-label=a=b=c", "KEY=VALUE"),
             ("--nopropagation-label==b", "KEY=VALUE"),
             ("--no-webhooks --webhooks-only", "give one"),
-            ("manifests --enable-hrq", "remove --enable-hrq"),
             ("--excluded-namespace", "needs a value"),
             ("--watch-namespaces=a", "--included-namespace-regex"),
         ];

@@ -7,6 +7,7 @@
 //! | `hierarchy` | Namespaces | The leader |
 //! | `anchor` | Anchors | The leader |
 //! | `copy-TYPE` | Namespaces | The leader |
+//! | `quotas`, with `--enable-hrq` | That flag | The leader |
 
 mod admission;
 mod anchors;
@@ -17,6 +18,7 @@ mod hierarchy;
 mod manifests;
 mod metrics;
 mod propagation;
+mod quotas;
 mod server;
 mod summary;
 mod types;
@@ -33,7 +35,7 @@ use view::{Indexes, View};
 
 use crate::{forest::Policy, objects::Type};
 
-/// The name of the Deployment and its ServiceAccount.
+/// The name of the ServiceAccount and the Lease, which all Deployments share.
 const NAME: &str = "hnc-controller-manager";
 
 /// What the controllers and webhooks have in common.
@@ -85,14 +87,15 @@ pub fn main() -> ExitCode {
 fn operator(flags: &Flags) -> Operator {
     let (mut op, later) = (Operator::new(NAME), Later::default());
     let (policy, targets) = (Arc::new(flags.policy.clone()), Targets::default());
-    if flags.keeps_webhooks() {
-        admission::declare(&mut op, &later, &policy, &targets, &flags.account());
-        op.webhook_names(|_, names| {
-            names.service = "hnc-webhook-service".into();
-            names.mutating_configuration = "hnc-mutating-webhook-configuration".into();
-            names.validating_configuration = "hnc-validating-webhook-configuration".into();
-        });
-        op.webhook_certificate(|_, certificate| certificate.secret("hnc-webhook-server-cert").ca_name("hnc-ca"));
+    admission::declare(&mut op, &later, &policy, &targets, &flags.account());
+    op.webhook_names(|_, names| {
+        names.service = "hnc-webhook-service".into();
+        names.mutating_configuration = "hnc-mutating-webhook-configuration".into();
+        names.validating_configuration = "hnc-validating-webhook-configuration".into();
+    });
+    op.webhook_certificate(|_, certificate| certificate.secret("hnc-webhook-server-cert").ca_name("hnc-ca"));
+    if !flags.has_certificate() {
+        op.webhooks_served_elsewhere();
     }
     let (metrics, shared) = (Arc::new(Metrics::new(&mut op, flags.suppress_object_tags)), later.clone());
     op.controller(types::CONTROLLER, move |c| {
@@ -114,6 +117,9 @@ fn operator(flags: &Flags) -> Operator {
             shared.get().registry.enforce(r#type, propagation.objects.clone());
             propagation
         });
+    }
+    if flags.enable_hrq {
+        op.controller(quotas::CONTROLLER, quotas::Unenforced::new);
     }
     op.controller(summary::CONTROLLER, move |c| summary::Summary::new(c, &later.get()));
     op

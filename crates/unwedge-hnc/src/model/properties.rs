@@ -121,6 +121,21 @@ proptest! {
     }
 
     #[test]
+    fn the_annotation_asks_what_the_same_move_would(world in worlds(), at in 0..UNMANAGED, to in 0..UNMANAGED) {
+        let place = &world.places[at];
+        prop_assume!(place.exists && !place.is_external && world.is_in(to));
+        let mut after = world.clone();
+        after.places[at].annotation = Some(to);
+        let [from, onto] = [&world, &after].map(|it| it.node(NAMES[at]).unwrap().unwrap());
+        let expected = match world.parent(at) == Some(to) {
+            true => Some(None),
+            false if world.halt(at) == Some("AncestorHaltActivities") || after.own_halt(at).is_some() => None,
+            false => Some(Some(questions(&world, at, Some(to)))),
+        };
+        prop_assert_eq!(hierarchy::by_annotation(&world, from, onto).ok().map(|it| it.map(|it| it.questions)), expected);
+    }
+
+    #[test]
     fn deleting_a_configuration_is_a_move_to_the_root(world in worlds(), at in 0..UNMANAGED) {
         let outcome = |verdict: Result<Option<hierarchy::Move>, _>| verdict.ok().map(|it| it.map(|it| it.questions));
         let (place, old) = (&world.places[at], world.spec(at));

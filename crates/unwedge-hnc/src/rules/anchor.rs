@@ -1,9 +1,13 @@
 //! Changes to a SubnamespaceAnchor.
 
-use super::{Verdict, check_declared, conflict, forbidden, valid_unless};
+use super::{
+    Verdict, check_declared, conflict, forbidden,
+    hierarchy::{self, Move},
+    namespace, valid_unless,
+};
 use crate::{
     api::{AnchorSpec, AnchorState},
-    forest::{Forest, Nodes, Policy, anchor_state, syntax},
+    forest::{Forest, Node, Nodes, Policy, anchor_state, syntax},
 };
 
 pub fn update(policy: &Policy, name: &str, spec: &AnchorSpec) -> Verdict {
@@ -13,7 +17,8 @@ pub fn update(policy: &Policy, name: &str, spec: &AnchorSpec) -> Verdict {
     check_declared(policy, &spec.labels, &spec.annotations)
 }
 
-pub fn create(forest: &impl Nodes, parent: &str, name: &str, spec: &AnchorSpec) -> Verdict {
+/// The move is that of the orphans which the subnamespace would adopt.
+pub fn create(forest: &impl Forest, parent: &str, name: &str, spec: &AnchorSpec) -> Verdict<Option<Move>> {
     update(forest.policy(), name, spec)?;
     if !forest.policy().manages(parent) {
         return forbidden(format!("cannot create a subnamespace in the unmanaged namespace {parent:?}"));
@@ -25,7 +30,11 @@ pub fn create(forest: &impl Nodes, parent: &str, name: &str, spec: &AnchorSpec) 
         AnchorState::Conflict => {
             conflict(format!("cannot create a subnamespace using an existing namespace, {name:?}"))
         }
-        AnchorState::Missing | AnchorState::Ok => Ok(()),
+        AnchorState::Missing => {
+            namespace::check_unreserved(forest, name)?;
+            hierarchy::birth(forest, Node::unborn(parent, name, spec))
+        }
+        AnchorState::Ok => Ok(None),
     }
 }
 

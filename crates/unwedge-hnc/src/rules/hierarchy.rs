@@ -1,12 +1,14 @@
-//! Changes to a HierarchyConfiguration, and so moves.
+//! Changes to a HierarchyConfiguration, and all else that moves a namespace.
 
 use std::collections::BTreeSet;
 
 use super::{Question, Refusal, Verdict, check_declared, conflict, forbidden, listed};
 use crate::{
-    api::HierarchySpec,
+    api::{HierarchyConfiguration, HierarchySpec},
     forest::{Forest, Lineage, Node, Nodes, Supposing},
 };
+
+const PROPOSED: &str = "proposed parent";
 
 /// A change of parent that the shape of the forest allows.
 pub struct Move {
@@ -30,9 +32,7 @@ pub fn write(forest: &impl Forest, name: &str, old: &HierarchySpec, new: &Hierar
     // The request knows the present parent better than the cache does.
     node.spec.parent = node.namespace.subnamespace_of().unwrap_or(&old.parent).into();
     let before = Lineage::of(node.clone(), forest)?;
-    if let Some(ancestor) = before.halted_ancestor() {
-        return forbidden(format!("the ancestor {ancestor:?} of {name:?} has a critical condition; mend that first"));
-    }
+    check_ancestors(&before)?;
     if let Some(manager) = node.namespace.external_manager().filter(|_| new.parent().is_some()) {
         return forbidden(format!("namespace {name:?} is managed by {manager:?}, so it cannot have a parent in HNC"));
     }
@@ -47,10 +47,8 @@ pub fn write(forest: &impl Forest, name: &str, old: &HierarchySpec, new: &Hierar
     }
     let proposed = new.parent().map(|parent| proposed_parent(forest, name, parent)).transpose()?;
     let questions = questions(forest, &before, proposed.as_ref());
-    let mut subtree = forest.descendants(name)?;
-    subtree.insert(name.into());
     node.spec = new.clone();
-    Ok(Some(Move { node, subtree, questions }))
+    Move::new(forest, node, questions).map(Some)
 }
 
 /// For a full namespace it is a move to the root, or an admin of only that one could shed what it inherits.
@@ -62,11 +60,76 @@ pub fn delete(forest: &impl Forest, name: &str, old: &HierarchySpec) -> Verdict<
     write(forest, name, old, &HierarchySpec::default())
 }
 
+/// For a deletion that is a move. The garbage collector passes every review, whoever has named the owner.
+pub fn check_unowned(name: &str, hierarchy: &HierarchyConfiguration) -> Verdict {
+    if owners(hierarchy).is_empty() {
+        return Ok(());
+    }
+    forbidden(format!("deleting it would take {name:?} out of its tree; remove its ownerReferences first"))
+}
+
+/// A new owner can have it deleted later.
+pub fn gains_owner(old: &HierarchyConfiguration, new: &HierarchyConfiguration) -> bool {
+    !owners(new).is_subset(&owners(old))
+}
+
+fn owners(hierarchy: &HierarchyConfiguration) -> BTreeSet<&str> {
+    hierarchy.metadata.owner_references.iter().flatten().map(|owner| &*owner.uid).collect()
+}
+
+/// For a write that is a move. Whoever holds its last finalizer could undo that, unasked.
+pub fn check_lasting(name: &str, hierarchy: &HierarchyConfiguration) -> Verdict {
+    if hierarchy.metadata.deletion_timestamp.is_none() || hierarchy.spec.parent().is_none() {
+        return Ok(());
+    }
+    conflict(format!("the HierarchyConfiguration of {name:?} is being deleted; set the parent once it is gone"))
+}
+
+/// An edit of a Namespace's annotations, which overrule its HierarchyConfiguration. None if nothing moves.
+pub fn by_annotation(forest: &impl Forest, before: Node, after: Node) -> Verdict<Option<Move>> {
+    if before.parent() == after.parent() {
+        return Ok(None);
+    }
+    let before = Lineage::of(before, forest)?;
+    check_ancestors(&before)?;
+    let proposed = after.parent().map(|parent| forest.lineage(parent)).transpose()?.flatten();
+    let mut questions = questions(forest, &before, proposed.as_ref());
+    // A restore may bring the parent later.
+    let absent = after.parent().filter(|_| proposed.is_none());
+    questions.extend(absent.map(|parent| Question::Administers(parent.into(), PROPOSED)));
+    Move::new(forest, after, questions).map(Some)
+}
+
+/// A new subnamespace, which brings along the orphans that still name it. None if there is nothing to ask.
+pub fn birth(forest: &impl Forest, node: Node) -> Verdict<Option<Move>> {
+    // To create an anchor is all the right that its subnamespace takes.
+    let parent = node.parent().filter(|_| !node.has_anchor).map(|it| Question::Administers(it.into(), PROPOSED));
+    let orphans = forest.children(node.name())?.into_iter();
+    let orphans = orphans.map(|orphan| Question::Administers(orphan, "orphan that would be adopted"));
+    let questions: Vec<_> = parent.into_iter().chain(orphans).collect();
+    if questions.is_empty() { Ok(None) } else { Move::new(forest, node, questions).map(Some) }
+}
+
+fn check_ancestors(lineage: &Lineage) -> Verdict {
+    let (name, Some(ancestor)) = (lineage.node().name(), lineage.halted_ancestor()) else { return Ok(()) };
+    forbidden(format!("the ancestor {ancestor:?} of {name:?} has a critical condition; mend that first"))
+}
+
 pub fn not_seen_yet(name: &str) -> Refusal {
     Refusal::Denied(503, format!("HNC has not reconciled namespace {name:?} yet; try again"))
 }
 
 impl Move {
+    fn new(forest: &impl Forest, node: Node, questions: Vec<Question>) -> Verdict<Self> {
+        let (name, parent) = (node.name(), &node.spec.parent);
+        if Lineage::of(node.clone(), forest)?.is_in_cycle() {
+            return conflict(format!("illegal parent: cycle when making {parent:?} the parent of {name:?}"));
+        }
+        let mut subtree = forest.descendants(name)?;
+        subtree.insert(name.into());
+        Ok(Self { node, subtree, questions })
+    }
+
     pub fn forest_after<'a, N: Nodes>(&'a self, forest: &'a N) -> Supposing<'a, N> {
         Supposing(forest, &self.node)
     }
@@ -88,9 +151,6 @@ fn proposed_parent(forest: &impl Nodes, name: &str, parent: &str) -> Verdict<Lin
     if parent == name {
         return conflict(format!("illegal parent: {name:?} cannot be set as its own parent"));
     }
-    if lineage.names().any(|ancestor| ancestor == name) {
-        return conflict(format!("illegal parent: cycle when making {parent:?} the parent of {name:?}"));
-    }
     Ok(lineage)
 }
 
@@ -107,5 +167,5 @@ fn questions(forest: &impl Nodes, before: &Lineage, proposed: Option<&Lineage>) 
         Some(root) => Some(administers(root, "current root ancestor")),
         None => old_parent.map(|missing| Question::IsAbsent(missing.into())),
     };
-    leaving.into_iter().chain(proposed.map(|it| administers(it.node().name(), "proposed parent"))).collect()
+    leaving.into_iter().chain(proposed.map(|it| administers(it.node().name(), PROPOSED))).collect()
 }

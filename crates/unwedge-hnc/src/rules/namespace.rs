@@ -13,10 +13,8 @@ pub fn write(forest: &impl Forest, old: Option<&Object>, new: &Object) -> Verdic
     if before.get(keys::INCLUDED) != after.get(keys::INCLUDED) {
         check_included(forest.policy(), new)?;
     }
-    if old.is_none()
-        && let Some(external) = forest.external_below(name)?.into_iter().find(|external| external != name)
-    {
-        return conflict(format!("the name {name:?} is reserved by the external hierarchy manager of {external:?}"));
+    if old.is_none() {
+        check_unreserved(forest, name)?;
     }
     if let Some(manager) = new.external_manager() {
         let node = if old.is_some() && forest.policy().manages(name) { forest.node(name)? } else { None };
@@ -36,6 +34,12 @@ pub fn write(forest: &impl Forest, old: Option<&Object>, new: &Object) -> Verdic
         Some(key) => forbidden(format!("cannot remove tree label {key:?} in namespace {name:?}; HNC keeps those")),
         None => Ok(()),
     }
+}
+
+/// For the name of a new namespace.
+pub fn check_unreserved(forest: &impl Forest, name: &str) -> Verdict {
+    let Some(external) = forest.external_below(name)?.into_iter().find(|it| it != name) else { return Ok(()) };
+    conflict(format!("the name {name:?} is reserved by the external hierarchy manager of {external:?}"))
 }
 
 fn check_included(policy: &Policy, namespace: &Object) -> Verdict {

@@ -1,13 +1,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use unwedge_testkit::{TestOperator, until};
+use unwedge_testkit::{Endpoint, TestOperator, eventually, until};
 
-use crate::rig::*;
+use crate::{install, rig::*, tenants};
 
 #[tokio::test]
 async fn admission_refuses_what_would_break_the_tree() -> Result<()> {
     let builder = manager().flag("--managed-namespace-label=team").flag("--included-namespace-regex=[^x].*");
-    let (operator, admin) = start(builder).await?;
+    let (operator, admin) = start(builder.controller_manager()).await?;
     // As in HNC's own manifests: the manager's writes reach its webhooks, which must know it.
     let configuration = "Webhooks hnc-validating-webhook-configuration";
     let mut hooks = admin.get(configuration).await?["webhooks"].take();
@@ -18,19 +18,27 @@ async fn admission_refuses_what_would_break_the_tree() -> Result<()> {
     admin.grow(&["org>a", "org>b", "a>a1", "a>a2", "b/sub"]).await?;
     namespaces(&admin).await?;
     hierarchies(&admin).await?;
-    anchors(&admin).await?;
+    an_unseen_namespace(&operator).await?;
+    anchors(&operator, &admin).await?;
     objects(&operator, &admin).await?;
-    config(&admin).await?;
+    copies(&operator, &admin).await?;
+    config(&operator, &admin).await?;
+    a_throttled_type(&operator, &admin).await?;
     authorization(&operator, &admin).await?;
-    while_it_is_down(&operator, &admin).await
+    tenants::all(&operator, &admin).await?;
+    install::under_hncs_manifests(&operator, &admin).await?;
+    while_it_is_down(&operator, &admin).await?;
+    install::as_a_pair(&operator, &admin).await
 }
 
 async fn namespaces(admin: &User) -> Result<()> {
     assert_eq!(admin.create("Namespace born", json!({})).await?["metadata"]["labels"][INCLUDED], "true");
     assert_eq!(admin.create("Namespace x-out", json!({})).await?["metadata"]["labels"][INCLUDED], Value::Null);
-    for unmanaged in ["Namespace x-out", "Namespace kube-system"] {
-        denied(admin.patch(unmanaged, labels(json!({INCLUDED: "true"}))).await, 403, INCLUDED);
-    }
+    let include = async |namespace| admin.patch(namespace, labels(json!({INCLUDED: "true"}))).await;
+    denied(include("Namespace x-out").await, 403, INCLUDED);
+    // Its webhook fails open, after 2 s. The manager then takes the label off again.
+    let refusal = eventually("a refusal", async || Ok(include("Namespace kube-system").await.err())).await?;
+    denied::<()>(Err(refusal), 403, INCLUDED);
     denied(admin.patch("Namespace a", labels(json!({INCLUDED: "false"}))).await, 403, INCLUDED);
     denied(
         admin.create("Namespace forged", labels(json!({tree_label("org"): "1"}))).await,
@@ -49,7 +57,12 @@ async fn namespaces(admin: &User) -> Result<()> {
     let metadata = json!({"annotations": {EXTERNAL: "tool"}, "labels": {tree_label("folder"): "1"}});
     admin.create("Namespace ext", json!({"metadata": metadata})).await?;
     admin.has_depths("ext", json!({"folder": 1, "ext": 0})).await?;
-    denied(admin.create("Namespace folder", json!({})).await, 409, "is reserved by the external hierarchy manager");
+    for reserved in ["Namespace folder", "Anchor a/folder"] {
+        denied(admin.create(reserved, json!({})).await, 409, "is reserved by the external hierarchy manager");
+    }
+    admin.grow(&["ext/inner"]).await?;
+    admin.patch("Namespace ext", labels(json!({tree_label("folder"): null, tree_label("drive"): "2"}))).await?;
+    admin.has_depths("inner", json!({"drive": 3, "ext": 1, "inner": 0})).await?;
     // Full children do not hold a namespace.
     admin.roots(&["gone"]).await?;
     admin.grow(&["gone>left"]).await?;
@@ -61,6 +74,7 @@ async fn hierarchies(admin: &User) -> Result<()> {
     denied(admin.set_parent("x-out", "org").await, 403, "is not managed by HNC");
     denied(admin.set_parent("a", "kube-system").await, 403, "is not managed by HNC");
     denied(admin.set("a", json!({"labels": entry("other", "x")})).await, 422, "not a managed label");
+    denied(admin.set("a", json!({"labels": entry("a/b/c", "x")})).await, 422, "is not a valid key");
     denied(admin.set("a", json!({"labels": entry("team", "a b")})).await, 422, "spec.labels");
     denied(admin.set("a", json!({"annotations": entry("team", "x")})).await, 422, "not a managed annotation");
     denied(admin.set_parent("ext", "org").await, 403, "cannot have a parent in HNC");
@@ -81,10 +95,27 @@ async fn hierarchies(admin: &User) -> Result<()> {
     admin.gone("Role a2/twin").await
 }
 
-async fn anchors(admin: &User) -> Result<()> {
+/// The API server passes on no request for a namespace that it lacks, so this one is made by hand.
+async fn an_unseen_namespace(operator: &TestOperator) -> Result<()> {
+    let request = json!({
+        "uid": "1", "operation": "CREATE", "namespace": "unseen", "name": "hierarchy",
+        "userInfo": {"username": "someone"}, "object": {"spec": {"parent": "org"}},
+    });
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+    let path = "/validate-hnc-x-k8s-io-v1alpha2-hierarchyconfigurations";
+    let answer = operator.post(Endpoint::Webhooks, path, "application/json", review.to_string()).await?.body;
+    assert_eq!(serde_json::from_str::<Value>(&answer)?["response"]["status"]["code"], 503, "{answer}");
+    assert!(answer.contains("has not reconciled namespace"), "{answer}");
+    Ok(())
+}
+
+async fn anchors(operator: &TestOperator, admin: &User) -> Result<()> {
     denied(admin.create("Anchor a/not.a.label", json!({})).await, 422, "not a valid namespace name");
     let illegal = json!({"spec": {"labels": [{"key": "other", "value": "x"}]}});
-    denied(admin.patch("Anchor b/sub", illegal).await, 422, "not a managed label");
+    denied(admin.patch("Anchor b/sub", illegal.clone()).await, 422, "not a managed label");
+    User::named(operator, &operator.user()).await?.create("Anchor b/stranded", illegal).await?;
+    admin.has("Anchor b/stranded", "/status/status", json!("Ok")).await?;
+    admin.delete("Anchor b/stranded").await?;
     denied(
         admin.create("Anchor x-out/child", json!({})).await,
         403,
@@ -142,7 +173,53 @@ async fn objects(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.delete("Role org/twin").await
 }
 
-async fn config(admin: &User) -> Result<()> {
+async fn copies(operator: &TestOperator, admin: &User) -> Result<()> {
+    let unchecked = User::named(operator, &operator.user()).await?;
+    admin.roots(&["src"]).await?;
+    admin.grow(&["src>dst"]).await?;
+    admin.create("Role src/copied", json!({})).await?;
+    admin.inherits("Role dst/copied", "src").await?;
+    let rules = json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]});
+    for edit in [rules, annotations(json!({"a": "b"}))] {
+        denied(admin.patch("Role dst/copied", edit).await, 403, "cannot modify object propagated from namespace");
+    }
+    let uid = admin.get("Namespace dst").await?["metadata"]["uid"].take();
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "dst", "uid": uid});
+    let own = json!({"metadata": {"ownerReferences": [owner], "finalizers": ["example.com/hold"]}});
+    admin.patch("Role dst/copied", own).await?;
+
+    unchecked.set_parent("dst", "nowhere").await?;
+    admin.has_reasons("Hierarchy dst", &["ParentMissing"]).await?;
+    denied(admin.delete("Role dst/copied").await, 403, "cannot delete object propagated");
+    admin.set_parent("dst", "src").await?;
+
+    unchecked.create("Role src/malformed", selector("treeSelect", "a,")).await?;
+    admin.patch("Role src/malformed", labels(json!({"a": "b"}))).await?;
+    denied(admin.patch("Role src/malformed", selector("treeSelect", "b,")).await, 400, "not a valid namespace name");
+    admin.delete("Role src/malformed").await
+}
+
+/// A type that cannot be watched holds up no move.
+async fn a_throttled_type(operator: &TestOperator, admin: &User) -> Result<()> {
+    let (throttle, manager) = (operator.plane().throttle("nobody").await?, operator.user());
+    let one_type = json!({"verbs": ["*"], "apiGroups": [""], "resources": ["podtemplates"], "clusterScope": true});
+    let rule = json!({"subjects": [{"kind": "User", "user": {"name": manager}}], "resourceRules": [one_type]});
+    let spec =
+        json!({"matchingPrecedence": 3, "priorityLevelConfiguration": {"name": "unwedge-throttle"}, "rules": [rule]});
+    let (version, metadata) = ("flowcontrol.apiserver.k8s.io/v1", json!({"name": "one-type"}));
+    let flow = json!({"apiVersion": version, "kind": "FlowSchema", "metadata": metadata, "spec": spec});
+    operator.plane().apply(&flow.to_string()).await?;
+    let unchecked = User::named(operator, &manager).await?;
+    until("the type to be throttled", async || Ok(unchecked.list("PodTemplate ").await.is_err())).await?;
+    unchecked.configure(json!([{"resource": "podtemplates"}])).await?;
+    until("its watch to break", async || Ok(operator.status().await?.causes.iter().any(|it| it.reason == "Throttled")))
+        .await?;
+    admin.set_parent("src", "other").await?;
+    admin.configure(json!([])).await?;
+    throttle.lift().await
+}
+
+async fn config(operator: &TestOperator, admin: &User) -> Result<()> {
     denied(admin.delete("Config config").await, 403, "forbidden");
     let refusals = [
         (json!({"resource": "unicorns"}), "spec.resources[1]: Resource \"unicorns\" not found"),
@@ -164,19 +241,42 @@ async fn config(admin: &User) -> Result<()> {
             "would overwrite user-created object(s): Secret a2/key",
         );
     }
-    Ok(())
+    admin.configure(with_mode("Ignore")).await?;
+    admin.syncs("secrets", json!(["v1", "Ignore", null, null])).await?;
+    admin.patch("Secret org/key", selector("all", "true")).await?;
+    denied(admin.configure(with_mode("AllowPropagate")).await, 409, "user-created object(s): Secret a2/key");
+
+    // An entry whose type has gone does not stand in the way of the others.
+    let vanished = json!({"resource": "unicorns"});
+    User::named(operator, &operator.user()).await?.configure(json!([vanished])).await?;
+    admin.configure(json!([vanished, {"resource": "secrets", "mode": "Remove"}])).await.map(drop)
 }
 
 /// A user who administers exactly these namespaces, and can look at no others.
-async fn admin_of(operator: &TestOperator, admin: &User, name: &str, namespaces: &[&str]) -> Result<User> {
+pub async fn admin_of(operator: &TestOperator, admin: &User, name: &str, namespaces: &[&str]) -> Result<User> {
+    granted(operator, admin, name, "hnc-admin", namespaces).await
+}
+
+pub async fn granted(
+    operator: &TestOperator,
+    admin: &User,
+    name: &str,
+    role: &str,
+    namespaces: &[&str],
+) -> Result<User> {
     let user = User::named(operator, name).await?;
     for namespace in namespaces {
-        let mut grant = binding("hnc-admin", name);
+        let mut grant = binding(role, name);
         grant["metadata"] = selector("none", "true")["metadata"].take();
         admin.create(&format!("RoleBinding {namespace}/{name}"), grant).await?;
         until("the grant to hold", async || user.get(&format!("Hierarchy {namespace}")).await.map(|_| true)).await?;
     }
     Ok(user)
+}
+
+#[track_caller]
+pub fn unauthorized(result: Result<Value>, namespace: &str, role: &str) {
+    denied(result, 401, &format!("is not authorized to modify the subtree of {namespace}, which is the {role}"));
 }
 
 async fn authorization(operator: &TestOperator, admin: &User) -> Result<()> {
@@ -220,6 +320,9 @@ async fn while_it_is_down(operator: &TestOperator, admin: &User) -> Result<()> {
     assert!(operator.check().await?.status.success());
     operator.stop().await?;
     denied(admin.delete("RoleBinding a/lead").await, 500, "objects.hnc.x-k8s.io");
+    denied(admin.create("Namespace late", json!({})).await, 500, "namespaces.hnc.x-k8s.io");
+    denied(admin.patch("Namespace a", labels(json!({"a": "b"}))).await, 500, "namespaces.hnc.x-k8s.io");
+    denied(admin.set_parent("a", "").await, 500, "hierarchyconfigurations.hnc.x-k8s.io");
     for namespace in ["kube-system", "hnc-system"] {
         admin.create(&format!("RoleBinding {namespace}/spare"), binding("view", "x")).await?;
         admin.delete(&format!("RoleBinding {namespace}/spare")).await?;

@@ -2,8 +2,10 @@
 
 mod admission;
 mod hierarchy;
+mod install;
 mod plugin;
 mod propagation;
 mod rig;
 mod safety;
 mod subnamespaces;
+mod tenants;

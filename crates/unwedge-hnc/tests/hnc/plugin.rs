@@ -1,4 +1,5 @@
 use anyhow::Result;
+use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 use unwedge_testkit::{Samples, TestOperator, until};
 
@@ -39,6 +40,7 @@ async fn the_plugin_speaks_as_hncs_does() -> Result<()> {
     edits(&hns, &admin).await?;
     views(&hns, &admin).await?;
     config(&hns, &admin).await?;
+    in_the_contexts_namespace(&hns).await?;
 
     Samples::load(concat!(env!("CARGO_MANIFEST_DIR"), "/samples"))?.apply(operator.plane()).await?;
     admin.inherits("ConfigMap cart/currency", "acme").await?;
@@ -47,6 +49,7 @@ async fn the_plugin_speaks_as_hncs_does() -> Result<()> {
     hns.prints("tree acme", "acme\n├── shop\n│   └── [s] cart\n└── [s] tools\n\n[s] indicates subnamespaces").await?;
 
     hns.fails("hrq -n team", "No resources found in team namespace.").await?;
+    assert_eq!(hns.run("hrq -A").await?, (Some(1), "No resources found\n".into()));
     let status = json!({"hard": {"limits.cpu": "2", "pods": 5}, "used": {"pods": "1"}});
     admin.create("Quota team/cap", json!({"status": status})).await?;
     let table = hns.run("hrq -A --show-labels").await?.1;
@@ -54,15 +57,32 @@ async fn the_plugin_speaks_as_hncs_does() -> Result<()> {
         table.starts_with("NAMESPACE   NAME   AGE ") && table.contains("pods: 1/5   limits.cpu: 0/2   <none>"),
         "{table}"
     );
+    admin.create("Quota team/other", json!({})).await?;
+    let table = hns.run("hrq other -n team").await?.1;
+    assert_eq!(Vec::from_iter(table.lines().filter_map(|row| row.split(' ').next())), ["NAME", "other"]);
     assert!(hns.run("completion bash").await?.1.contains("set-resource"));
     for line in ["version", "--version"] {
         hns.prints(line, concat!("kubectl-hns version v", env!("CARGO_PKG_VERSION"))).await?;
     }
     hns.fails("delete api -n team", "Could not delete subnamespace anchor.\nReason: ").await?;
-    // The manager may take a moment to see the flag.
-    until("the cascade", async || Ok(hns.run("delete api -n team -a").await?.0 == Some(0))).await?;
+    let (code, text) = hns.run("delete api -n team -a").await?;
+    assert_eq!(code, Some(0), "{text}");
     admin.has("Namespace api", "/status/phase", json!("Terminating")).await?;
-    hns.prints("delete web -n team", "Successfully deleted \"web\" subnamespace anchor in \"team\" namespace").await
+    hns.prints("delete web -n team", "Successfully deleted \"web\" subnamespace anchor in \"team\" namespace").await?;
+
+    // Only the manager's account can create an anchor while it is down.
+    operator.stop().await?;
+    let late = format!("create late -n org --wait --timeout 1s --as {}", operator.user());
+    hns.fails(&late, "\"late\" does not exist after 1s").await
+}
+
+async fn in_the_contexts_namespace(hns: &Hns<'_>) -> Result<()> {
+    let (mut file, path) =
+        (Kubeconfig::read_from(hns.0.plane().kubeconfig())?, hns.0.kubeconfig().with_extension("own"));
+    file.contexts.iter_mut().flat_map(|it| &mut it.context).for_each(|it| it.namespace = Some("org".into()));
+    std::fs::write(&path, serde_json::to_string(&file)?)?;
+    let line = format!("create here --kubeconfig {}", path.display());
+    hns.prints(&line, "Successfully created \"here\" subnamespace anchor in \"org\" namespace").await
 }
 
 async fn edits(hns: &Hns<'_>, admin: &User) -> Result<()> {
@@ -136,7 +156,15 @@ async fn views(hns: &Hns<'_>, admin: &User) -> Result<()> {
         text.contains("  No parent\n  No children\n") && text.contains("CannotPropagateObject   Role:default/held"),
         "{text}"
     );
-    unchecked.set_parent("team", "").await?;
+    let summed_up = "\n\nConditions:\nNamespaceCondition (ActivitiesHalted): ";
+    until("the summary", async || Ok(hns.run("config describe").await?.1.contains(summed_up))).await?;
+
+    unchecked.set("team", json!({"labels": [{"key": "unmanaged", "value": "x"}]})).await?;
+    admin.has_reasons("Hierarchy team", &["ParentMissing", "IllegalManagedLabel"]).await?;
+    let text = hns.run("tree team").await?.1;
+    let notes = ["1) ActivitiesHalted (ParentMissing)", "2) BadConfiguration", "3) ActivitiesHalted (AncestorHalt"];
+    assert!(text.starts_with("team (1,2)\n├── [s] api (3)\n") && notes.iter().all(|it| text.contains(it)), "{text}");
+    unchecked.set("team", json!({"parent": "", "labels": null})).await?;
     unchecked.set_parent("org", "").await.map(drop)
 }
 
@@ -155,5 +183,15 @@ async fn config(hns: &Hns<'_>, admin: &User) -> Result<()> {
     )
     .await?;
     assert!(hns.run("config delete-type --resource secrets").await?.1.starts_with("Nothing to delete; "));
-    Ok(())
+
+    for line in ["networkpolicies --group networking.k8s.io --mode Remove", "limitranges --mode Ignore"] {
+        assert_eq!(hns.run(&format!("config set-resource {line}")).await?, (Some(0), String::new()));
+    }
+    let both = "* Ignoring: limitranges (/v1)\n* Removing: networkpolicies (networking.k8s.io/v1)\n";
+    until("both types", async || Ok(hns.run("config describe").await?.1.contains(both))).await?;
+    hns.prints(
+        "config delete-type --group networking.k8s.io --resource networkpolicies",
+        "Configuration for type with group: networking.k8s.io, resource: networkpolicies is deleted",
+    )
+    .await
 }

@@ -2,17 +2,22 @@
 
 mod config;
 mod hierarchy;
+mod lag;
+mod moves;
 mod namespace;
 mod object;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Namespace};
+use k8s_openapi::api::{
+    authentication::v1::{SelfSubjectReview, UserInfo},
+    core::v1::Namespace,
+};
 use kube::{Api, core::Expression};
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use unwedge::{
-    Context, ErrorContext, Operator, Result, Rule, Setup,
+    Context, ErrorContext, Operator, Reader, Result, Rule, Setup,
     webhook::{self, Hook, Operation, Request, Target, Targets, Validator},
 };
 
@@ -24,7 +29,7 @@ use super::{
 };
 use crate::{
     api::{HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor, keys},
-    forest::Policy,
+    forest::{Object, Policy},
     rules::{Refusal, Verdict},
 };
 
@@ -53,7 +58,8 @@ pub fn declare(op: &mut Operator, shared: &Later, policy: &Arc<Policy>, targets:
         included = included.namespace_selector(Expression::NotIn(NAME_LABEL.into(), excluded.clone().collect()));
         let hook = namespaces("excludednamespaces.hnc.x-k8s.io", "/validate-v1-excluded-namespace");
         let hook = hook.namespace_selector(Expression::In(NAME_LABEL.into(), excluded.collect()));
-        add(op, hook.timeout_seconds(OBJECTS_TIMEOUT_SECONDS).fail_open(), shared, namespace::Namespaces);
+        // HNC's own manifests lack it, and have the other cover all namespaces.
+        add(op, hook.timeout_seconds(OBJECTS_TIMEOUT_SECONDS).fail_open().optional(), shared, namespace::Namespaces);
     }
     add(op, included, shared, namespace::Namespaces);
     add(op, own("hierarchyconfigurations", Target::of::<HierarchyConfiguration>()), shared, hierarchy::Hierarchies);
@@ -79,6 +85,7 @@ trait Check: Send + Sync + 'static {
 struct Call<'a> {
     guard: &'a Guard,
     cx: &'a Context,
+    user: UserInfo,
     warnings: Vec<String>,
 }
 
@@ -88,9 +95,11 @@ impl<'a> Call<'a> {
     }
 
     /// A type whose watch is broken is not propagated meanwhile, and must not hold up the others' requests.
-    fn unless_broken<T: Default>(&mut self, clashes: Verdict<T>) -> Verdict<T> {
+    fn unless_broken<T: Default>(&mut self, objects: &Reader<Object>, clashes: Verdict<T>) -> Verdict<T> {
+        // One that is only starting is worth the wait.
+        let is_broken = objects.is_served(self.cx).map_or_else(|it| it.reason_word() != "NotSynced", |served| !served);
         match clashes {
-            Err(Refusal::Unknown(error)) if matches!(error.reason_word(), "Forbidden" | "TypeMissing" | "Failed") => {
+            Err(Refusal::Unknown(error)) if is_broken => {
                 self.warnings.push(format!("HNC could not look for objects that would be overwritten: {error}"));
                 Ok(T::default())
             }
@@ -128,10 +137,11 @@ impl<C: Check> Validator for Guarded<C> {
 
     async fn validate(&self, request: &Request<'_, C::Object>, cx: &Context) -> Result<webhook::Verdict> {
         let (Self(guard, check), mut verdict) = (self, webhook::Verdict::allow());
-        if request.user()?.username.as_ref() == Some(guard.identity().await?) {
+        let user = request.user()?;
+        if user.username.as_ref() == Some(guard.identity().await?) {
             return Ok(verdict);
         }
-        let mut call = Call { guard, cx, warnings: Vec::new() };
+        let mut call = Call { guard, cx, user, warnings: Vec::new() };
         match check.check(&mut call, request).await {
             Ok(()) => {}
             Err(Refusal::Unknown(error)) => return Err(error),

@@ -11,8 +11,12 @@ use unwedge::{
 use super::{Call, Check};
 use crate::{
     api::{SubnamespaceAnchor, keys},
-    forest::{Object, Policy},
-    rules::{Verdict, anchor, namespace},
+    forest::{Node, Object, Policy},
+    rules::{
+        Refusal, Verdict, anchor,
+        hierarchy::{self, Move},
+        namespace,
+    },
 };
 
 /// Gives a managed namespace its label from birth, so that the webhook for objects covers it.
@@ -41,11 +45,39 @@ impl Check for Namespaces {
     type Object = Object;
 
     async fn check(&self, call: &mut Call<'_>, request: &Request<'_, Object>) -> Verdict {
-        match request.operation() {
-            Operation::Delete => namespace::delete(&call.forest(), &request.object()?),
-            _ => namespace::write(&call.forest(), request.old_object()?.as_ref(), &request.object()?),
+        let new = request.object()?;
+        if request.operation() == Operation::Delete {
+            return match namespace::delete(&call.forest(), &new) {
+                Err(Refusal::Denied(..)) => namespace::delete(&call.with_live_family(new.name()).await?, &new),
+                verdict => verdict,
+            };
         }
+        let old = request.old_object()?;
+        namespace::write(&call.forest(), old.as_ref(), &new)?;
+        let moved = move_by_annotation(call, old, new).await?;
+        call.approve(moved).await
     }
+}
+
+async fn move_by_annotation(call: &Call<'_>, old: Option<Object>, new: Object) -> Verdict<Option<Move>> {
+    let is_same = match &old {
+        Some(old) => old.subnamespace_of() == new.subnamespace_of() && old.external_manager() == new.external_manager(),
+        None => new.subnamespace_of().is_none(),
+    };
+    if is_same || !call.guard.shared.policy.manages(new.name()) {
+        return Ok(None);
+    }
+    if let Some(parent) = new.subnamespace_of() {
+        call.catch_up_with(parent).await?;
+    }
+    let Some(old) = old else {
+        return hierarchy::birth(&call.forest(), Node::new(Arc::new(new), Default::default(), None));
+    };
+    // Without the annotation it has the parent that this names, unless this is on its way out.
+    let stored = call.guard.server.hierarchy(new.name()).await?;
+    let spec = stored.filter(|it| it.metadata.deletion_timestamp.is_none()).unwrap_or_default().spec;
+    let [before, after] = [old, new].map(|namespace| Node::new(Arc::new(namespace), spec.clone(), None));
+    hierarchy::by_annotation(&call.forest(), before, after)
 }
 
 pub struct Anchors;
@@ -58,8 +90,14 @@ impl Check for Anchors {
         let SubnamespaceAnchor { metadata, spec, .. } = request.object()?;
         let (parent, name) = (request.namespace().unwrap_or_default(), &metadata.name.unwrap_or_default());
         match request.operation() {
-            Operation::Create => anchor::create(&call.forest(), parent, name, &spec),
-            Operation::Delete => anchor::delete(&call.forest(), parent, name),
+            Operation::Create => {
+                let moved = anchor::create(&call.forest(), parent, name, &spec)?;
+                call.approve(moved).await
+            }
+            Operation::Delete => match anchor::delete(&call.forest(), parent, name) {
+                Err(Refusal::Denied(..)) => anchor::delete(&call.with_live_family(name).await?, parent, name),
+                verdict => verdict,
+            },
             _ => anchor::update(&call.guard.shared.policy, name, &spec),
         }
     }

@@ -50,6 +50,7 @@ impl Check for Objects {
             found.filter(|found| found.label(keys::INHERITED_FROM).is_none()).map(|found| found.decode()).transpose()
         };
         let spread = Spread { policy: &shared.policy, r#type: &synced.r#type, mode: synced.mode };
-        call.unless_broken(object::check_clashes(&call.forest(), spread, namespace, &new, namesake_in))
+        let verdict = object::check_clashes(&call.forest(), spread, namespace, &new, namesake_in);
+        call.unless_broken(objects, verdict)
     }
 }
