@@ -1,6 +1,7 @@
 //! The types of `hnc.x-k8s.io/v1alpha2`. None has a status subresource, and each may lack its `spec`.
 
 pub mod keys;
+mod lenient;
 
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
@@ -91,6 +92,13 @@ kind! {
     QuotaSpec, QuotaStatus
 }
 
+/// Any of these kinds, for a reader that nothing but the `spec` concerns.
+#[derive(Debug, Default, Deserialize, PartialEq)]
+pub(crate) struct Specified<S> {
+    #[serde(default)]
+    pub spec: S,
+}
+
 /// A label or an annotation.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct KeyValue {
@@ -124,7 +132,7 @@ impl HierarchySpec {
 pub struct HierarchyStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "lenient::conditions")]
     pub conditions: Vec<Condition>,
 }
 
@@ -207,9 +215,9 @@ impl Mode {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct ConfigStatus {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "lenient::resources")]
     pub resources: Vec<ResourceStatus>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "lenient::conditions")]
     pub conditions: Vec<Condition>,
 }
 

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use conditions::{ACTIVITIES_HALTED, BAD_CONFIGURATION, Trouble, conditions};
 pub use lineage::Lineage;
 pub use metadata::Sort;
-pub use node::{Labels, Node, Object, anchor_state};
+pub use node::{Labels, Meta, Node, Object, anchor_state};
 pub use policy::Policy;
 use unwedge::Result;
 

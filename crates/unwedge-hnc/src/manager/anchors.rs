@@ -6,18 +6,17 @@ use unwedge::{Cached, Context, ErrorContext, Handler, Outcome, Reader, Result, S
 use super::{
     Shared, finalizers,
     server::{Server, behind},
-    view::{Indexes, View},
+    view::View,
 };
 use crate::{
     api::{AnchorState, HierarchyConfiguration, SubnamespaceAnchor, keys},
-    forest::{Forest, Lineage, Node, Nodes, Object, Trouble, anchor_state},
+    forest::{Lineage, Node, Nodes, Object, Trouble, anchor_state},
 };
 
 type Anchor = Cached<SubnamespaceAnchor>;
 
 pub struct Anchors {
     view: View,
-    indexes: Indexes,
     server: Server,
     own: Reader<SubnamespaceAnchor>,
     anchors: Writer<SubnamespaceAnchor>,
@@ -29,7 +28,6 @@ impl Anchors {
         let (view, own) = (View::for_passes(c, &shared.policy), c.reads(Watch::all()));
         c.follows(&own);
         Self {
-            indexes: shared.indexes.clone(),
             server: Server::new(c, &shared.policy),
             anchors: c.writes(&own, &["patch"]),
             namespaces: c.writes(&view.namespaces, &["create", "delete"]),
@@ -98,7 +96,7 @@ impl Anchors {
             return Ok(Outcome::waiting(Trouble::deleting_crd().reason, message));
         }
         let may_cascade = self.server.lineage(name).await?.is_some_and(|it| it.allows_cascading_deletion());
-        if !may_cascade && self.has_children(cx, name).await? {
+        if !may_cascade && self.server.has_children(name).await? {
             tracing::warn!("keeping the subnamespace, which has children and does not allow cascading deletion");
             return self.release(cx, anchor).await;
         }
@@ -111,18 +109,6 @@ impl Anchors {
         }
         tracing::info!("deleting the subnamespace");
         self.namespaces.delete(cx, &namespace).await.map(|()| terminating)
-    }
-
-    async fn has_children(&self, cx: &Context, name: &str) -> Result<bool> {
-        let mut candidates = self.view.indexed(&self.indexes, cx).children(name)?;
-        candidates.extend(self.server.anchors_in(name).await?);
-        candidates.extend(self.server.hierarchy(name).await?.unwrap_or_default().status.children);
-        for candidate in candidates.iter().filter(|candidate| self.view.policy.manages(candidate)) {
-            if self.server.node(candidate).await?.is_some_and(|node| node.parent() == Some(name)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{HIERARCHY, HierarchyConfiguration, HierarchyStatus, keys},
-    forest::{Forest, Labels, Nodes, Object, Trouble, conditions},
+    forest::{Forest, Labels, Node, Nodes, Object, Trouble, conditions},
 };
 
 pub struct Hierarchies {
@@ -108,10 +108,22 @@ impl Hierarchies {
         Ok(outcome(&troubles))
     }
 
+    /// Whether the server too has the annotation and the anchor that overrule a spec. If not, the spec may be a user's
+    /// next step, and nothing would bring it back.
+    async fn is_overruled(&self, cached: &Node, is_stored: bool) -> Result<bool> {
+        if is_stored {
+            return Ok(self.server.node(cached.name()).await?.is_some_and(|live| live.spec == cached.spec));
+        }
+        // Each new subnamespace comes this way, and has no lists to lose.
+        let live = self.server.namespace(cached.name()).await?;
+        Ok(live.is_some_and(|live| live.subnamespace_of() == cached.namespace.subnamespace_of()))
+    }
+
     async fn keep(&self, cx: &Context, namespace: &Cached<Object>) -> Result<Outcome> {
         let (name, policy, forest) = (cx.key().name(), &*self.view.policy, self.view.indexed(&self.indexes, cx));
-        let Some(lineage) = forest.lineage(name)? else { return Ok(Outcome::Done) };
+        // First, so that an edit that comes between the two reads fails the write, and is not undone by it.
         let (stored, has_anchors) = (self.stored(cx)?, self.view.has_anchors(cx, name)?);
+        let Some(lineage) = forest.lineage(name)? else { return Ok(Outcome::Done) };
         let before = stored.as_ref().map(Cached::decode).transpose()?.unwrap_or_default();
         let troubles = lineage.troubles(policy);
         let status = HierarchyStatus {
@@ -125,6 +137,9 @@ impl Hierarchies {
         let is_newly_halted = lineage.halt().is_some() && status.conditions != before.status.conditions;
         let takes_away = changes.iter().flat_map(Map::values).any(Value::is_null);
         if (is_newly_halted || takes_away) && !self.server.confirms(&lineage).await? {
+            return Ok(behind());
+        }
+        if lineage.node().spec != before.spec && !self.is_overruled(lineage.node(), stored.is_some()).await? {
             return Ok(behind());
         }
         let mut after = HierarchyConfiguration { spec: lineage.node().spec.clone(), status, ..Default::default() };

@@ -4,31 +4,55 @@
 //! first.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client, Resource, api::GetParams};
+use kube::{
+    Api, Client, Resource,
+    api::{GetParams, ListParams},
+};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 use unwedge::{Outcome, Result, Rule, Setup};
 
 use super::view::Crd;
 use crate::{
     api::{CONFIG, HIERARCHY, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor},
-    forest::{Lineage, Node, Nodes, Object, Policy, Snapshot, syntax},
+    forest::{Lineage, Meta, Node, Nodes, Object, Policy, Snapshot, syntax},
 };
 
 /// The passes of a subtree that has moved all ask about the same ancestors, and share an answer for this long.
 const RECENT: Duration = Duration::from_millis(500);
+const PAGE: u32 = 500;
 
 pub struct Server {
     pub client: Client,
     policy: Arc<Policy>,
     /// Each with the time at which it was asked for.
     ancestors: Mutex<BTreeMap<String, (Instant, Node)>>,
+    /// The last survey, and when it began. Passes that wait for the lock share the next one.
+    claims: tokio::sync::Mutex<Option<(Instant, Claims)>>,
+}
+
+/// By parent, the namespaces that name it, whether or not that counts.
+type Claims = BTreeMap<String, BTreeSet<String>>;
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: kube::core::ListMeta,
+    items: Vec<T>,
+}
+
+/// It fits any HierarchyConfiguration, so that a broken one holds up no other tree.
+#[derive(Deserialize)]
+struct Claim {
+    metadata: Meta,
+    #[serde(default)]
+    spec: Value,
 }
 
 /// The outcome of a pass that the server has contradicted.
@@ -40,13 +64,18 @@ pub fn behind() -> Outcome {
 impl Server {
     pub fn new(c: &mut Setup, policy: &Arc<Policy>) -> Self {
         let rules = [
-            Rule::on::<Namespace>(&["get"]),
+            Rule::on::<Namespace>(&["get", "list"]),
             Rule::on::<Crd>(&["get"]),
-            Rule::on::<HierarchyConfiguration>(&["get"]),
-            Rule::on::<SubnamespaceAnchor>(&["get", "list"]),
+            Rule::on::<HierarchyConfiguration>(&["get", "list"]),
+            Rule::on::<SubnamespaceAnchor>(&["get"]),
             Rule::on::<HncConfiguration>(&["get"]),
         ];
-        Self { client: c.client(rules), policy: policy.clone(), ancestors: Mutex::default() }
+        Self {
+            client: c.client(rules),
+            policy: policy.clone(),
+            ancestors: Mutex::default(),
+            claims: Default::default(),
+        }
     }
 
     pub async fn namespace(&self, name: &str) -> Result<Option<Object>> {
@@ -61,9 +90,47 @@ impl Server {
         self.get::<SubnamespaceAnchor, _>(Some(parent), name).await
     }
 
-    pub async fn anchors_in(&self, namespace: &str) -> Result<Vec<String>> {
-        let anchors = Api::<SubnamespaceAnchor>::namespaced(self.client.clone(), namespace);
-        Ok(anchors.list_metadata(&Default::default()).await?.into_iter().filter_map(|it| it.metadata.name).collect())
+    /// Only the child records the link, and no selector finds it, so this lists all namespaces and their places.
+    pub async fn has_children(&self, parent: &str) -> Result<bool> {
+        let (asked, mut known) = (Instant::now(), self.claims.lock().await);
+        let survey = match known.take().filter(|(began, _)| *began > asked) {
+            Some(survey) => survey,
+            None => (Instant::now(), self.survey().await?),
+        };
+        let claimants = known.insert(survey).1.get(parent).cloned().unwrap_or_default();
+        drop(known);
+        for claimant in claimants.iter().filter(|claimant| self.policy.manages(claimant)) {
+            if self.node(claimant).await?.is_some_and(|node| node.parent() == Some(parent)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn survey(&self) -> Result<Claims> {
+        let mut claims = Claims::new();
+        let mut note = |parent: Option<&str>, child: &str| {
+            if let Some(parent) = parent {
+                claims.entry(parent.into()).or_default().insert(child.into());
+            }
+        };
+        self.each::<Namespace, _>(|it: Object| note(it.subnamespace_of(), it.name())).await?;
+        self.each::<HierarchyConfiguration, _>(|it: Claim| note(it.spec["parent"].as_str(), &it.metadata.namespace))
+            .await?;
+        Ok(claims)
+    }
+
+    async fn each<K: Resource<DynamicType = ()>, T: DeserializeOwned>(&self, mut visit: impl FnMut(T)) -> Result<()> {
+        let mut params = ListParams::default().limit(PAGE);
+        loop {
+            let request = kube::core::Request::new(K::url_path(&(), None)).list(&params)?;
+            let page: Page<T> = self.client.request(request).await?;
+            page.items.into_iter().for_each(&mut visit);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
     }
 
     pub async fn config(&self) -> Result<Option<HncConfiguration>> {
@@ -95,15 +162,26 @@ impl Server {
 
     /// Whether the ancestors, the halt and the labels that follow from `cached` are the server's too.
     pub async fn confirms(&self, cached: &Lineage) -> Result<bool> {
+        self.agrees(cached, &[RECENT, Duration::ZERO]).await
+    }
+
+    /// The same with no shared answer, for what no later pass could put back.
+    pub async fn confirms_afresh(&self, cached: &Lineage) -> Result<bool> {
+        self.agrees(cached, &[Duration::ZERO]).await
+    }
+
+    async fn agrees(&self, cached: &Lineage, ancestors_ages: &[Duration]) -> Result<bool> {
         let is_same = |live: Lineage| {
             live.names().eq(cached.names())
                 && live.halt() == cached.halt()
                 && live.metadata(&self.policy) == cached.metadata(&self.policy)
         };
-        let name = cached.node().name();
-        let agrees =
-            self.walk(name, RECENT).await?.is_some_and(is_same) || self.lineage(name).await?.is_some_and(is_same);
-        Ok(agrees && !self.is_leaving(HierarchyConfiguration::CRD).await?)
+        for age in ancestors_ages {
+            if self.walk(cached.node().name(), *age).await?.is_some_and(is_same) {
+                return Ok(!self.is_leaving(HierarchyConfiguration::CRD).await?);
+            }
+        }
+        Ok(false)
     }
 
     async fn walk(&self, start: &str, ancestors_age: Duration) -> Result<Option<Lineage>> {
@@ -135,9 +213,12 @@ impl Server {
             return Ok(None);
         }
         let request = kube::core::Request::new(K::url_path(&(), namespace)).get(name, &GetParams::default())?;
-        match self.client.request(request).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-            answer => Ok(Some(answer?)),
-        }
+        let mut object: Value = match self.client.request(request).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
+            answer => answer?,
+        };
+        // As in the caches. Any writer can put a time there that does not decode.
+        object.get_mut("metadata").and_then(Value::as_object_mut).and_then(|it| it.remove("managedFields"));
+        Ok(Some(serde_json::from_value(object)?))
     }
 }

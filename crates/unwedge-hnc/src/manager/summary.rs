@@ -1,25 +1,19 @@
 //! Creates the HNCConfiguration, and keeps its status: the types, their counts, and what is wrong anywhere.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use unwedge::{Cached, Context, Handler, Index, Outcome, Query, Reader, Result, Setup, Watch, Writer};
 
-use super::{Shared, hierarchy::outcome, types::Synced};
+use super::{Shared, hierarchy::outcome, propagation::RECOUNT, types::Synced};
 use crate::{
-    api::{CONFIG, ConfigStatus, HierarchyConfiguration, HierarchyStatus, HncConfiguration, ResourceStatus, keys},
-    forest::{ACTIVITIES_HALTED, BAD_CONFIGURATION, Object, Trouble, conditions},
+    api::{CONFIG, ConfigStatus, HierarchyConfiguration, HncConfiguration, ResourceStatus},
+    forest::{ACTIVITIES_HALTED, BAD_CONFIGURATION, Trouble, conditions},
 };
 
 pub const CONTROLLER: &str = "config";
-/// Counting visits every object, so it is not done on each change.
-const RECOUNT: Duration = Duration::from_secs(3);
 const NAMED: usize = 3;
 const TROUBLED: &str = "troubled";
 
@@ -28,21 +22,26 @@ pub struct Summary {
     config: Reader<HncConfiguration>,
     writer: Writer<HncConfiguration>,
     troubled: Index<Standing>,
-    /// By type.
-    counts: Mutex<BTreeMap<String, Count>>,
 }
 
-#[derive(Deserialize)]
+/// Of a HierarchyConfiguration, only what is summed up.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Standing {
-    #[serde(default)]
-    status: HierarchyStatus,
+    status: Listed,
 }
 
-#[derive(Clone, Copy)]
-struct Count {
-    sources: usize,
-    copies: usize,
-    at: Instant,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Listed {
+    conditions: Vec<Named>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    r#type: String,
+    reason: String,
 }
 
 impl Summary {
@@ -57,30 +56,8 @@ impl Summary {
             shared: shared.clone(),
             writer: c.writes(&config, &["create", "patch"]),
             troubled: c.index(&hierarchies, mark),
-            counts: Mutex::default(),
             config,
         }
-    }
-
-    /// `is_old` is set if the count is an earlier pass's. A new one subscribes to the next change.
-    fn count(&self, cx: &Context, name: String, objects: &Reader<Object>, is_old: &mut bool) -> Result<Count> {
-        let mut counts = self.counts.lock();
-        counts.retain(|_, count| count.at.elapsed() < RECOUNT);
-        // Of all reads, only this one is woken when the watch breaks.
-        let is_served = objects.is_served(cx)?;
-        if let Some(count) = counts.get(&name).filter(|_| is_served) {
-            *is_old = true;
-            return Ok(*count);
-        }
-        let (all, mut count) =
-            (objects.list(cx, Query::everywhere())?, Count { sources: 0, copies: 0, at: Instant::now() });
-        for beside in all.chunk_by(|left, right| left.key().namespace() == right.key().namespace()) {
-            if beside[0].key().namespace().is_some_and(|namespace| self.shared.policy.manages(namespace)) {
-                let copies = beside.iter().filter(|object| object.label(keys::INHERITED_FROM).is_some()).count();
-                (count.copies, count.sources) = (count.copies + copies, count.sources + beside.len() - copies);
-            }
-        }
-        Ok(*counts.entry(name).insert_entry(count).get())
     }
 
     fn namespace_troubles(&self, cx: &Context) -> Result<Vec<Trouble>> {
@@ -90,7 +67,7 @@ impl Summary {
                 continue;
             };
             for condition in hierarchy.decode_as::<Standing>()?.status.conditions {
-                affected.entry((condition.type_, condition.reason)).or_default().push(namespace.to_owned());
+                affected.entry((condition.r#type, condition.reason)).or_default().push(namespace.to_owned());
             }
         }
         self.shared.metrics.count_conditions(&affected);
@@ -117,16 +94,17 @@ impl Handler for Summary {
         }
         let (mut resources, mut troubles, mut is_old) = (Vec::new(), resolved.troubles.clone(), false);
         for Synced { r#type, mode, objects } in &resolved.types {
-            let count = match objects.as_ref().map(|it| self.count(cx, r#type.to_string(), it, &mut is_old)).transpose()
-            {
-                Err(error) if error.reason_word() == "NotSynced" => return Err(error),
-                Err(error) => {
-                    let message = format!("{type} is not synced: {error}");
-                    troubles.push(Trouble { r#type: "OutOfSync", reason: "Unknown", message });
-                    None
+            let (mut count, mut fault) = (None, None);
+            if let Some((objects, ledger)) = objects.as_ref().zip(self.shared.registry.ledger(r#type)) {
+                match ledger.count(cx, objects, &self.shared.policy) {
+                    Err(error) if error.reason_word() == "NotSynced" => return Err(error),
+                    Err(error) => fault = Some(error.to_string()),
+                    Ok(counted) => (count, fault) = (Some(counted), ledger.denial()),
                 }
-                Ok(count) => count,
-            };
+                is_old |= ledger.is_behind();
+            }
+            let message = fault.map(|fault| format!("{type} is not synced: {fault}"));
+            troubles.extend(message.map(|message| Trouble { r#type: "OutOfSync", reason: "Unknown", message }));
             resources.push(ResourceStatus {
                 group: r#type.group.clone(),
                 version: r#type.version.clone(),

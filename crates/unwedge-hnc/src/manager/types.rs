@@ -2,8 +2,9 @@
 //! caches that admission needs.
 
 use std::{
+    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -13,7 +14,11 @@ use unwedge::{
     webhook::{Operation, Target},
 };
 
-use super::{Shared, discovery, propagation::Propagation, summary};
+use super::{
+    Shared, discovery,
+    propagation::{Ledger, Propagation},
+    summary,
+};
 use crate::{
     api::{CONFIG, HncConfiguration, Mode, ResourceSpec},
     forest::{Object, Trouble},
@@ -46,21 +51,39 @@ pub struct Resolved {
 
 /// The types, as admission and the summary see them.
 #[derive(Clone, Default)]
-pub struct Registry(Arc<Mutex<Arc<Resolved>>>);
+pub struct Registry {
+    resolved: Arc<Mutex<Arc<Resolved>>>,
+    /// By type. Each ends with its controller.
+    ledgers: Arc<Mutex<HashMap<String, Weak<Ledger>>>>,
+}
 
 impl Registry {
     pub fn get(&self) -> Arc<Resolved> {
-        self.0.lock().clone()
+        self.resolved.lock().clone()
+    }
+
+    pub fn ledger(&self, r#type: &Type) -> Option<Arc<Ledger>> {
+        self.ledgers.lock().get(&r#type.to_string())?.upgrade()
+    }
+
+    pub fn enter_ledger(&self, r#type: &Type, ledger: &Arc<Ledger>) {
+        let mut ledgers = self.ledgers.lock();
+        ledgers.retain(|_, ledger| ledger.strong_count() > 0);
+        ledgers.insert(r#type.to_string(), Arc::downgrade(ledger));
     }
 
     fn drop_reader(&self, r#type: &Type) {
-        let mut resolved = self.0.lock();
+        let mut resolved = self.resolved.lock();
         let types = Arc::make_mut(&mut resolved).types.iter_mut();
         types.filter(|synced| synced.r#type == *r#type).for_each(|synced| synced.objects = None);
     }
 
     pub fn enforce(&self, r#type: Type, objects: Reader<Object>) {
-        Arc::make_mut(&mut self.0.lock()).types.push(Synced { r#type, mode: Mode::Propagate, objects: Some(objects) });
+        Arc::make_mut(&mut self.resolved.lock()).types.push(Synced {
+            r#type,
+            mode: Mode::Propagate,
+            objects: Some(objects),
+        });
     }
 }
 
@@ -170,7 +193,7 @@ impl Handler for Types {
             (false, false) => Outcome::Again(WHILE_UNRESOLVED),
             (false, true) => Outcome::Done,
         };
-        *self.shared.registry.0.lock() = Arc::new(Resolved { spec: Some(spec), types, troubles });
+        *self.shared.registry.resolved.lock() = Arc::new(Resolved { spec: Some(spec), types, troubles });
         self.summary.enqueue(CONFIG);
         Ok(outcome)
     }

@@ -6,11 +6,10 @@ use k8s_openapi::{
     api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::core::PartialObjectMeta;
-use serde::Deserialize;
 use unwedge::{Cached, Context, Index, Key, Query, Reader, Result, Setup, Watch};
 
 use crate::{
-    api::{HIERARCHY, HierarchyConfiguration, SubnamespaceAnchor, keys},
+    api::{AnchorSpec, HIERARCHY, HierarchyConfiguration, HierarchySpec, Specified, SubnamespaceAnchor, keys},
     forest::{Forest, Node, Nodes, Object, Policy},
 };
 
@@ -22,8 +21,8 @@ pub struct View {
     pub policy: Arc<Policy>,
     pub namespaces: Reader<Object>,
     pub crds: Reader<Crd>,
-    hierarchies: Reader<HierarchyConfiguration>,
-    anchors: Reader<SubnamespaceAnchor>,
+    hierarchies: Reader<Specified<HierarchySpec>>,
+    anchors: Reader<Specified<AnchorSpec>>,
     /// Whether a cluster without the type has no HierarchyConfigurations, or unknown ones.
     may_lack_hierarchies: bool,
 }
@@ -39,13 +38,13 @@ impl View {
     }
 
     fn new(c: &mut Setup, policy: &Arc<Policy>, may_lack_hierarchies: bool) -> Self {
-        let hierarchies = Watch::<HierarchyConfiguration>::all().wake_if(|old, new| old.spec != new.spec);
+        let hierarchies = Watch::<HierarchyConfiguration>::all().decode_as().wake_if(|old, new| old != new);
         Self {
             policy: policy.clone(),
             namespaces: c.reads(Watch::<Namespace>::all().decode_as::<Object>().wake_if(|old, new| old != new)),
             crds: c.reads(Watch::all()),
             hierarchies: c.reads(if may_lack_hierarchies { hierarchies.optional() } else { hierarchies }),
-            anchors: c.reads(Watch::<SubnamespaceAnchor>::all().wake_if(|old, new| old.spec != new.spec).optional()),
+            anchors: c.reads(Watch::<SubnamespaceAnchor>::all().decode_as().wake_if(|old, new| old != new).optional()),
             may_lack_hierarchies,
         }
     }
@@ -77,15 +76,11 @@ impl View {
 pub struct Indexes {
     by_owner: Index<Object>,
     external_by_ancestor: Index<Object>,
-    by_parent: Index<HierarchyConfiguration>,
+    by_parent: Index<Specified<HierarchySpec>>,
 }
 
 /// It fits any object, since one that could not be indexed would fail every lookup.
-#[derive(Deserialize)]
-struct Claim {
-    #[serde(default)]
-    spec: serde_json::Value,
-}
+type Claim = Specified<serde_json::Value>;
 
 impl Indexes {
     pub fn new(c: &mut Setup, view: &View) -> Self {

@@ -48,11 +48,15 @@ async fn content(admin: &User) -> Result<()> {
     assert_eq!(copy["metadata"]["annotations"], json!({"kept": "x", "app.kubernetes.io/managed-by": "helm"}));
     assert_eq!(admin.get("ConfigMap top/map").await?, source);
 
-    admin.patch("ConfigMap low/map", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await?;
+    let applied = "kubectl.kubernetes.io/last-applied-configuration";
+    admin.patch("ConfigMap top/map", annotations(json!({applied: "{}"}))).await?;
+    admin.sees("ConfigMap low/map", |it| it["metadata"]["annotations"][applied].clone(), json!("{}")).await?;
+
+    admin.patch("ConfigMap low/map", held(true)).await?;
     admin.patch("ConfigMap top/map", json!({"data": {"a": null}})).await?;
     admin.has("ConfigMap low/map", "/data", json!({"b": "2"})).await?;
     assert_eq!(admin.get("ConfigMap low/map").await?["metadata"]["finalizers"], json!(["example.com/hold"]));
-    admin.patch("ConfigMap low/map", json!({"metadata": {"finalizers": null}})).await?;
+    admin.patch("ConfigMap low/map", held(false)).await?;
 
     admin.create("RoleBinding top/boss", binding("cluster-admin", "bo")).await?;
     admin.has("RoleBinding low/boss", "/roleRef/name", json!("cluster-admin")).await?;
@@ -123,7 +127,7 @@ async fn exceptions(operator: &TestOperator, admin: &User) -> Result<()> {
     for (object, _) in never {
         assert_eq!(admin.get(&object.replace("top/", "side/")).await?, Value::Null);
     }
-    admin.patch("ConfigMap top/sealed", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await?;
+    admin.patch("ConfigMap top/sealed", held(true)).await?;
     admin.has_event("top", "sealed", "CannotPropagateObject", "Objects with finalizers cannot be propagated").await?;
     holders(operator, admin, "sealed", &[]).await?;
 
@@ -148,6 +152,12 @@ async fn modes(operator: &TestOperator, admin: &User) -> Result<()> {
     set("AllowPropagate").await?;
     holders(operator, admin, "plain", &[]).await?;
     admin.syncs("configmaps", json!(["v1", "AllowPropagate", 8, 2])).await?;
+    admin.patch("ConfigMap mid/plain", selector("treeSelect", "low")).await?;
+    holders(operator, admin, "plain", &["low"]).await?;
+    let order = |it: &Value| {
+        it["status"]["resources"].as_array().into_iter().flatten().map(|it| it["resource"].clone()).collect()
+    };
+    admin.sees("Config config", order, json!(["configmaps", "rolebindings", "roles"])).await?;
 
     set("Ignore").await?;
     admin.syncs("configmaps", json!(["v1", "Ignore", null, null])).await?;
@@ -166,16 +176,18 @@ async fn modes(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.has("ConfigMap mid/willing", "/metadata/name", json!("willing")).await
 }
 
-fn cats(version: &str) -> String {
+fn cats(versions: &[&str]) -> String {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+    let version =
+        |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
+    let versions: Vec<_> = versions.iter().map(version).collect();
     let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Cat", "plural": "cats"}, "versions": versions});
     json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "cats.example.com"}, "spec": spec})
         .to_string()
 }
 
 async fn types_come_and_go(operator: &TestOperator, admin: &User) -> Result<()> {
-    operator.plane().apply(&cats("v1")).await?;
+    operator.plane().apply(&cats(&["v1"])).await?;
     admin.create("Cat mid/tom", json!({"spec": {"lives": 9}, "status": {"is": "asleep"}})).await?;
     admin.configure(json!([{"resource": "cat"}])).await?;
     admin.sees("Cat low/tom", |it| json!([it["spec"], it["status"]]), json!([{"lives": 9}, null])).await?;
@@ -191,7 +203,8 @@ async fn types_come_and_go(operator: &TestOperator, admin: &User) -> Result<()> 
     admin.create("Role top/meanwhile", json!({})).await?;
     admin.inherits("Role meanwhile/meanwhile", "top").await?;
 
-    operator.plane().apply(&cats("v2")).await?;
+    // The server prefers v2, whichever it stores.
+    operator.plane().apply(&cats(&["v1beta1", "v2"])).await?;
     admin.create("Cat2 mid/tom", json!({})).await?;
     admin.inherits("Cat2 low/tom", "mid").await?;
     admin.syncs("cats", json!(["v2", "Propagate", 1, 1])).await?;
@@ -206,13 +219,23 @@ async fn a_forbidden_type(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.patch("ClusterRole hnc-manager-role", rules(json!(groups))).await?;
     let as_manager = User::named(operator, &operator.user()).await?;
     until("the rights to go", async || Ok(as_manager.list("Cat2 ").await.is_err())).await?;
+    // The watch is still open, so it is a write that finds out.
+    admin.create("Cat2 mid/kitten", json!({})).await?;
+    let says = |words: &'static str| {
+        move |it: &Value| {
+            let condition = &it["status"]["conditions"][0];
+            json!([condition["type"], condition["message"].as_str().is_some_and(|message| message.contains(words))])
+        }
+    };
+    admin.sees("Config config", says("cannot create resource"), json!(["OutOfSync", true])).await?;
     operator.proxy().cut();
-    admin.has("Config config", "/status/conditions/0/type", json!("OutOfSync")).await?;
+    admin.sees("Config config", says("cannot create resource"), json!(["OutOfSync", false])).await?;
     admin.set_parent("meanwhile", "mid").await?;
     admin.create("Cat2 mid/felix", json!({})).await?;
     admin.inherits("RoleBinding meanwhile/boss", "mid").await?;
 
     admin.patch("ClusterRole hnc-manager-role", rules(json!(["*"]))).await?;
     admin.inherits("Cat2 meanwhile/felix", "mid").await?;
+    admin.syncs("cats", json!(["v2", "Propagate", 3, 6])).await?;
     admin.has_reasons("Config config", &[]).await
 }

@@ -74,6 +74,11 @@ pub fn annotations(annotations: Value) -> Value {
     json!({"metadata": {"annotations": annotations}})
 }
 
+/// Adds or removes somebody else's finalizer.
+pub fn held(is_held: bool) -> Value {
+    json!({"metadata": {"finalizers": is_held.then_some(["example.com/hold"])}})
+}
+
 pub fn selector(word: &str, value: &str) -> Value {
     annotations(json!({format!("propagate.hnc.x-k8s.io/{word}"): value}))
 }

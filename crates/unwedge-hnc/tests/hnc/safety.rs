@@ -81,6 +81,8 @@ async fn passes(operator: &TestOperator) -> Result<f64> {
 }
 
 async fn restart(operator: &mut TestOperator, admin: &User) -> Result<()> {
+    admin.create("Role org/held", held(true)).await?;
+    admin.has_event("org", "held", "CannotPropagateObject", "finalizers").await?;
     idle(operator).await?;
     operator.stop().await?;
     let before = writes(operator)?;
@@ -133,7 +135,7 @@ async fn skewed_watches(operator: &TestOperator, admin: &User) -> Result<()> {
     Ok(())
 }
 
-async fn replicas(operator: TestOperator, admin: &User) -> Result<()> {
+async fn replicas(mut operator: TestOperator, admin: &User) -> Result<()> {
     let mut standby = operator.replica()?;
     standby.run().await?;
     standby.ready().await?;
@@ -150,7 +152,19 @@ async fn replicas(operator: TestOperator, admin: &User) -> Result<()> {
     idle(&standby).await?;
     assert_eq!(versions(admin).await?, before);
 
-    standby.stop().await?;
+    operator.run().await?;
+    operator.ready().await?;
+    admin.create("Role org/last-words", json!({})).await?;
+    standby.signal(Signal::KILL)?;
+    standby.wait().await?;
+    until("the other to admit", async || admin.create("Role org/orphaned", json!({})).await.map(|_| true)).await?;
+    for role in ["Role t29/last-words", "Role t29/orphaned"] {
+        admin.inherits(role, "org").await?;
+    }
+    idle(&operator).await?;
+    assert_eq!(versions(admin).await?, before);
+
+    operator.stop().await?;
     let (bystander, _) = start(manager().plane(operator.plane()).run_flag("--webhooks-only")).await?;
     denied(admin.delete("Secret leaf/key").await, 403, "cannot delete object propagated");
     admin.create("Role org/unheeded", json!({})).await?;

@@ -14,6 +14,7 @@ async fn subnamespaces_live_and_die_by_their_anchors() -> Result<()> {
     tokio::try_join!(
         a_leaf(&operator, &admin),
         a_cascade(&admin),
+        a_branch(&admin),
         conversions(&admin),
         a_vanished_one(&admin),
         a_plain_leaf(&admin)
@@ -48,6 +49,16 @@ async fn a_plain_leaf(admin: &User) -> Result<()> {
     admin.grow(&["org/plain"]).await?;
     admin.delete("Anchor org/plain").await?;
     admin.gone("Namespace plain").await
+}
+
+async fn a_branch(admin: &User) -> Result<()> {
+    admin.grow(&["org/branch", "branch/tip"]).await?;
+    admin.set("branch", json!({"allowCascadingDeletion": true})).await?;
+    unwedge_testkit::eventually("leave to cascade", async || admin.delete("Anchor org/branch").await.map(Some)).await?;
+    for object in ["Namespace tip", "Namespace branch", "Anchor org/branch"] {
+        admin.gone(object).await?;
+    }
+    Ok(())
 }
 
 async fn a_cascade(admin: &User) -> Result<()> {

@@ -77,14 +77,31 @@ impl Router {
 
     /// What the filter finds dull may be just what a pass is waiting for. One that is running may be about to.
     fn wake_stuck(&self, core: &Core, change: &Change, lane: Lane) {
+        let stuck = core.flags.lock().stuck.len();
         let state = core.state.lock();
+        // Either the subscribers or the unfinished keys can be thousands, so it goes through the fewer.
+        let unfinished = stuck + state.running.len();
         let subscribers = self.feed.topics(change).flat_map(|topic| state.subscriptions.subscribers(topic));
-        let mut keys: Vec<_> = subscribers.map(|key| (key.clone(), state.running.contains_key(key))).collect();
+        let mut keys: Vec<_> =
+            subscribers.take(unfinished + 1).map(|key| (key.clone(), state.running.contains_key(key))).collect();
+        let is_popular = keys.len() > unfinished;
+        if is_popular {
+            keys = state.running.keys().map(|key| (key.clone(), true)).collect();
+        }
         drop(state);
         let flags = core.flags.lock();
+        if is_popular {
+            keys.extend(flags.stuck.keys().map(|key| (key.clone(), false)));
+        }
         keys.retain(|(key, is_running)| !is_echo(core, change, key) && (*is_running || flags.stuck.contains_key(key)));
         drop(flags);
-        core.update(|state, now| keys.iter().for_each(|(key, _)| state.wake_for(key, change, lane, now)));
+        core.update(|state, now| {
+            for (key, _) in &keys {
+                if self.feed.topics(change).any(|topic| state.subscriptions.has(key, topic)) {
+                    state.wake_for(key, change, lane, now);
+                }
+            }
+        });
     }
 
     /// Maps an object's versions: those of a change, and any still owed. Returns whether all went well.

@@ -30,6 +30,11 @@ impl Subscriptions {
         }
     }
 
+    /// Counts what a running pass has read so far, too.
+    pub fn has(&self, key: &Key, topic: Topic) -> bool {
+        self.by_topic.contains(&(topic, key.clone()))
+    }
+
     pub fn had(&self, key: &Key, topic: Topic) -> bool {
         self.by_key.get(key).is_some_and(|topics| topics.binary_search(&topic).is_ok())
     }

@@ -1,25 +1,33 @@
 //! Keeps the copies of one type in one namespace. There is one such controller for each type.
 
+mod ledger;
+mod notices;
 mod plan;
 mod steps;
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, OnceLock},
+};
 
+pub use ledger::{Ledger, RECOUNT};
+use notices::hindrance;
 use parking_lot::Mutex;
-use plan::Step;
-use unwedge::{Context, Error, Handler, Index, Key, Outcome, Query, Reader, Recorder, Result, Setup, Watch, Writer};
+use plan::{Plan, Proof, Step};
+use unwedge::{Context, Handler, Index, Key, Outcome, Reader, Recorder, Result, Setup, Watch, Writer};
 
 use super::{
     Shared,
     hierarchy::outcome,
     metrics::ObjectMetrics,
     server::{Server, behind},
+    summary,
     view::View,
 };
 use crate::{
     api::{self, CONFIG, HierarchyConfiguration, HncConfiguration, Mode, ResourceSpec},
     forest::{Lineage, Nodes, Object, Trouble},
-    objects::{Selectors, Spread, Type},
+    objects::{Spread, Type},
 };
 
 const WORKERS: usize = 10;
@@ -41,9 +49,12 @@ pub struct Propagation {
     metrics: ObjectMetrics,
     /// By namespace, the fingerprints of what its last pass has dealt with, which need not be decoded again.
     settled: Mutex<HashMap<Key, Settled>>,
+    /// The fingerprints of the objects that were there before this replica's first pass, and get no event from it.
+    taken_over: OnceLock<HashSet<u64>>,
+    ledger: Arc<Ledger>,
 }
 
-/// A copy and its source, or twice an object that has had its event.
+/// A copy and its source, or the objects that an event has been about.
 type Settled = HashSet<(u64, u64)>;
 
 impl Propagation {
@@ -60,6 +71,10 @@ impl Propagation {
         let config = || Watch::<HncConfiguration>::all().wake_if(|old, new| old.spec != new.spec).optional();
         c.follows(&view.namespaces);
         c.concurrency(WORKERS);
+        let ledger = Ledger::new(c, &objects, &shared.policy, summary::CONTROLLER);
+        shared.registry.enter_ledger(r#type, &ledger);
+        // Nobody has told of the objects of a type that is listed while the manager runs.
+        let is_newly_listed = shared.registry.get().spec.is_some();
         Self {
             r#type: r#type.clone(),
             listing: entry.map(|entry| (entry.clone(), c.reads(config()))),
@@ -69,6 +84,8 @@ impl Propagation {
             events: c.recorder(api::GROUP),
             metrics: shared.metrics.of_type(r#type),
             settled: Mutex::default(),
+            taken_over: if is_newly_listed { HashSet::new().into() } else { OnceLock::new() },
+            ledger,
             view,
             objects,
         }
@@ -80,31 +97,32 @@ impl Propagation {
         listed.map_or(Mode::Ignore, |listed| listed.mode.unwrap_or_default())
     }
 
-    async fn is_confirmed(&self, lineage: &Lineage, mode: Mode) -> Result<bool> {
-        let config = if self.listing.is_some() { self.server.config().await? } else { None };
-        Ok(self.mode_in(config.as_ref()) == mode && self.server.confirms(lineage).await?)
-    }
-
-    /// Raises an event for each object that is newly hindered. Fails if a selector is malformed.
-    fn report_hindrances(&self, cx: &Context, before: &Settled, settled: &mut Settled) -> Result<()> {
-        let mut malformed = None;
-        for found in self.by_role.list(cx, HINDERED, Query::in_namespace(cx.key().name()))? {
-            let Some((reason, message)) = hindrance(&*found.decode()?) else { continue };
-            let mark = (found.fingerprint(), found.fingerprint());
-            if settled.insert(mark) && !before.contains(&mark) {
-                self.events.warning(cx, &self.reference(found.key(), found.uid()), reason, &message);
-            }
-            if reason == MALFORMED {
-                malformed = Some(Error::new(format!("{found:?} goes nowhere: {message}")).reason(reason).permanent());
-            }
+    /// Raises `proven` towards `needed`, for as long as the server agrees.
+    async fn prove(&self, lineage: &Lineage, mode: Mode, needed: Proof, proven: &mut Proof) -> Result<()> {
+        let is_listed = needed >= Proof::Mode && self.listing.is_some();
+        if is_listed && self.mode_in(self.server.config().await?.as_ref()) != mode {
+            return Ok(());
         }
-        malformed.map_or(Ok(()), Err)
+        *proven = needed.min(Proof::Mode);
+        let agrees = match needed {
+            Proof::Nothing | Proof::Mode => true,
+            Proof::Ancestry => self.server.confirms(lineage).await?,
+            Proof::FreshAncestry => self.server.confirms_afresh(lineage).await?,
+        };
+        if agrees {
+            *proven = needed;
+        }
+        Ok(())
     }
 
     async fn propagate(&self, cx: &Context, before: &Settled, settled: &mut Settled) -> Result<Outcome> {
         let config = self.listing.as_ref().map(|(_, config)| config.get(cx, CONFIG)).transpose()?.flatten();
         let mode = self.mode_in(config.as_deref());
-        let lineage = if mode == Mode::Ignore { None } else { self.view.at(cx).lineage(cx.key().name())? };
+        if mode == Mode::Ignore {
+            return Ok(Outcome::Done);
+        }
+        self.take_over(cx)?;
+        let lineage = self.view.at(cx).lineage(cx.key().name())?;
         // A namespace that is being deleted takes its copies with it, and refuses new ones.
         let Some(lineage) = lineage.filter(|it| !it.node().namespace.is_terminating()) else {
             return Ok(Outcome::Done);
@@ -114,21 +132,25 @@ impl Propagation {
         if let Some(halt) = is_uninstalling.then(Trouble::deleting_crd).or_else(|| lineage.halt()) {
             return Ok(outcome(&[halt]));
         }
-        let steps = self.plan(cx, &lineage, mode, before, settled)?;
-        if steps.iter().any(Step::needs_confirming) && !self.is_confirmed(&lineage, mode).await? {
-            return Ok(behind());
-        }
-        // One copy that fails holds up no other.
-        let (had_steps, mut result) = (!steps.is_empty(), Ok(()));
+        let Plan { mut steps, lingering } = self.plan(cx, &lineage, mode, before, settled)?;
+        let (needed, mut proven) = (steps.iter().map(Step::needs).max().unwrap_or(Proof::Nothing), Proof::Nothing);
+        let mut result = self.prove(&lineage, mode, needed, &mut proven).await;
+        // Doubt about one step holds up no other, but nothing is handed down an ancestry that is known to be wrong.
+        let is_behind = result.is_ok() && proven < needed;
+        steps.retain(|step| step.needs() <= proven && (!is_behind || matches!(step, Step::Remove { .. })));
+        let had_steps = !steps.is_empty();
         for step in steps {
-            result = result.and(self.take(cx, step, settled).await);
+            // Nor does a copy that fails. A missing right is the error to keep, since it concerns the whole type.
+            let taken = self.take(cx, step, settled).await;
+            result = if taken.as_ref().is_err_and(ledger::is_denial) { taken } else { result.and(taken) };
         }
+        let waits = self.report_lingering(cx, lingering, before, settled);
         // Sources that come, change and go by the hundred are no loop. A copy that is fought over is.
         let sources = |pairs: &Settled| pairs.iter().map(|(_, source)| *source).collect::<HashSet<_>>();
         if had_steps && sources(before) != sources(settled) {
             cx.has_new_work();
         }
-        result.and(hindrances).map(|()| Outcome::Done)
+        result.and(if is_behind { Ok(behind()) } else { hindrances.and(waits) })
     }
 }
 
@@ -137,20 +159,10 @@ impl Handler for Propagation {
         let (_counted, mut settled) = (self.metrics.passes.begin(), Settled::new());
         let before = self.settled.lock().remove(cx.key()).unwrap_or_default();
         let outcome = self.propagate(cx, &before, &mut settled).await;
+        self.ledger.note_ending(cx.key(), outcome.as_ref().err());
         if !settled.is_empty() {
             self.settled.lock().insert(cx.key().clone(), settled);
         }
         outcome
     }
-}
-
-const MALFORMED: &str = "CannotParseSelector";
-const UNPROPAGATED: &str = "CannotPropagateObject";
-
-/// The reason and the message of its event.
-fn hindrance(object: &Object) -> Option<(&'static str, String)> {
-    if !object.metadata.finalizers.is_empty() {
-        return Some((UNPROPAGATED, "Objects with finalizers cannot be propagated".into()));
-    }
-    Selectors::of(object).err().filter(|_| object.inherited_from().is_none()).map(|why| (MALFORMED, why))
 }

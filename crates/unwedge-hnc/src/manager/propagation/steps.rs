@@ -5,12 +5,11 @@ use serde_json::Value;
 use unwedge::{Cached, Context, Error, Key, Result};
 
 use super::{
-    Propagation, Settled, UNPROPAGATED,
+    Propagation, Settled,
+    notices::{UNPROPAGATED, UNWRITTEN},
     plan::{Step, is_copy},
 };
 use crate::{api::keys, forest::Object, objects::copy_of};
-
-const UNWRITTEN: &str = "CannotUpdateObject";
 
 impl Propagation {
     pub(super) async fn take(&self, cx: &Context, step: Step, settled: &mut Settled) -> Result<()> {
@@ -29,16 +28,10 @@ impl Propagation {
                     self.events.warning(cx, &of_copy, UNWRITTEN, message);
                 }
                 // Also if the server has changed what we sent, since sending it again would not help.
-                settled.insert((written?.fingerprint(), source.fingerprint()));
-                if over.is_some_and(|over| !is_copy(&over)) {
-                    let message = format!("Overwritten by the object of the same name in the ancestor {from:?}");
-                    tracing::warn!(object = key.name(), "{message}");
-                    self.events.warning(cx, &of_copy, "ObjectOverwritten", message);
-                    self.metrics.overwrites.inc();
-                }
+                settled.extend(written?.map(|copy| (copy.fingerprint(), source.fingerprint())));
                 Ok(())
             }
-            Step::Remove { copy, .. } => self.writer.delete(cx, &copy).await.inspect_err(|error| {
+            Step::Remove { copy, .. } => self.remove(cx, &copy).await.inspect_err(|error| {
                 if let Some(from) = copy.label(keys::INHERITED_FROM).filter(|_| is_refusal(error)) {
                     let message = format!("Could not remove from source namespace {from:?}: {error}");
                     self.events.warning(cx, &self.reference(copy.key(), copy.uid()), UNWRITTEN, message);
@@ -47,18 +40,48 @@ impl Propagation {
         }
     }
 
+    async fn remove(&self, cx: &Context, object: &Cached<Object>) -> Result<()> {
+        match self.disarmed(object)? {
+            Some(disarmed) => self.writer.delete(cx, &self.writer.replace(cx, object, &disarmed).await?).await,
+            None => self.writer.delete(cx, object).await,
+        }
+    }
+
+    /// Awaits a request that destroys `over`. If that is a user's, the log has it first, since the answer may be lost.
+    async fn displacing<T>(
+        &self,
+        cx: &Context,
+        over: &Cached<Object>,
+        source: &Cached<Object>,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        if is_copy(over) {
+            return request.await;
+        }
+        let by =
+            format!("the object of the same name in the ancestor {:?}", source.key().namespace().unwrap_or_default());
+        tracing::warn!(object = over.key().name(), "overwriting a user's object with {by}");
+        let answer = request.await?;
+        let about = self.reference(over.key(), over.uid());
+        self.events.warning(cx, &about, "ObjectOverwritten", format!("Overwritten by {by}"));
+        self.metrics.overwrites.inc();
+        Ok(answer)
+    }
+
+    /// None if the place is not free yet.
     async fn write(
         &self,
         cx: &Context,
         source: &Cached<Object>,
         over: Option<&Cached<Object>>,
-    ) -> Result<Cached<Object>> {
+    ) -> Result<Option<Cached<Object>>> {
         let mut copy = copy_of(&self.view.policy, &source.decode_as()?, cx.key().name());
-        let Some(over) = over else { return self.writer.create(cx, &copy).await };
+        let Some(over) = over else { return self.writer.create(cx, &copy).await.map(Some) };
         let present: Value = over.decode_as()?;
         if self.r#type.is_role_binding() && present["roleRef"] != copy["roleRef"] {
-            self.writer.delete(cx, over).await?;
-            return self.writer.create(cx, &copy).await;
+            self.displacing(cx, over, source, self.remove(cx, over)).await?;
+            let is_held = !over.decode()?.metadata.finalizers.is_empty();
+            return if is_held { Ok(None) } else { self.writer.create(cx, &copy).await.map(Some) };
         }
         // These are other controllers'. The owners of a user's object are not the copy's.
         for field in ["finalizers"].into_iter().chain(is_copy(over).then_some("ownerReferences")) {
@@ -67,7 +90,7 @@ impl Propagation {
         if let Some(status) = present.get("status") {
             copy["status"] = status.clone();
         }
-        self.writer.replace(cx, over, &copy).await
+        self.displacing(cx, over, source, self.writer.replace(cx, over, &copy)).await.map(Some)
     }
 
     pub(super) fn reference(&self, key: &Key, uid: &str) -> ObjectReference {

@@ -1,7 +1,11 @@
 //! Without admission, so that illegal states get stored.
 
+mod lag;
+mod obstacles;
+
 use anyhow::Result;
 use serde_json::{Value, json};
+use unwedge_testkit::TestOperator;
 
 use crate::rig::*;
 
@@ -10,12 +14,26 @@ async fn the_hierarchy_holds_up_without_admission() -> Result<()> {
     let flags = ["--no-webhooks", "--managed-namespace-label=team.*", "--managed-namespace-annotation=note"];
     let (operator, admin) =
         start(flags.into_iter().fold(manager(), |it, flag| it.flag(flag)).controller_manager()).await?;
+    schemas(&operator, &admin).await?;
     moves(&admin).await?;
     managed_metadata(&admin).await?;
     external_roots(&admin).await?;
-    unmanaged(&admin).await?;
+    unmanaged(&operator, &admin).await?;
     halts(&operator, &admin).await?;
-    stored_mistakes(&admin).await
+    many_mistakes(&admin).await?;
+    a_terminating_parent(&operator, &admin).await?;
+    obstacles::check(&operator, &admin).await?;
+    lag::check(&operator, &admin).await?;
+    stored_mistakes(&admin).await?;
+    uninstall(&operator, &admin).await
+}
+
+async fn schemas(operator: &TestOperator, admin: &User) -> Result<()> {
+    operator.plane().kubectl(["get", "subns,hrq"]).await?;
+    denied(admin.create("Config other", json!({})).await, 422, "metadata.name");
+    denied(admin.create("Hierarchy default/other", json!({})).await, 422, "metadata.name");
+    denied(admin.configure(json!([{"resource": "secrets", "mode": "Sideways"}])).await, 422, "Unsupported value");
+    Ok(())
 }
 
 async fn moves(admin: &User) -> Result<()> {
@@ -59,8 +77,18 @@ async fn managed_metadata(admin: &User) -> Result<()> {
     admin.has("Namespace t", "/metadata/labels/team", json!("low")).await?;
     admin.has("Namespace t", "/metadata/annotations/note", json!("a b")).await?;
     admin.has("Hierarchy t", "/spec/labels", entry("team", "low")).await?;
+    admin.set("t", json!({"labels": entry("team", "edited")})).await?;
+    admin.has("Hierarchy t", "/spec/labels", entry("team", "low")).await?;
     admin.set("a", json!({"labels": entry("team", "high")})).await?;
     admin.has("Namespace t", "/metadata/labels/team", json!("high")).await?;
+
+    // A move brings the keys, and a halt cuts them off.
+    admin.set_parent("b", "a").await?;
+    admin.has("Namespace c", "/metadata/labels/team", json!("high")).await?;
+    admin.set("b", json!({"parent": "nowhere", "labels": entry("team", "halted")})).await?;
+    admin.has("Namespace c", "/metadata/labels/team", json!("halted")).await?;
+    admin.set("b", json!({"parent": "z", "labels": null})).await?;
+    admin.has("Namespace c", "/metadata/labels/team", Value::Null).await?;
 
     admin.patch("Namespace t", labels(json!({"team-x": "mine", "hnc.x-k8s.io/mine": "kept"}))).await?;
     admin.has("Namespace t", "/metadata/labels/team-x", Value::Null).await?;
@@ -84,10 +112,18 @@ async fn external_roots(admin: &User) -> Result<()> {
     admin.has("Namespace inner", "/metadata/labels/team", json!("theirs")).await?;
     admin.patch("Namespace ext", annotations(json!({EXTERNAL: null}))).await?;
     admin.has_depths("inner", json!({"ext": 1, "inner": 0})).await?;
-    admin.has("Namespace ext", "/metadata/labels/team", Value::Null).await
+    admin.has("Namespace ext", "/metadata/labels/team", Value::Null).await?;
+
+    admin.patch("Namespace ext", json!({"metadata": metadata})).await?;
+    admin.has_depths("inner", json!({"org": 2, "ext": 1, "inner": 0})).await?;
+    // HNC's own name is no other tool's.
+    admin.patch("Namespace ext", annotations(json!({EXTERNAL: "hnc.x-k8s.io"}))).await?;
+    admin.set_parent("ext", "z").await?;
+    admin.has_depths("inner", json!({"z": 2, "ext": 1, "inner": 0})).await
 }
 
-async fn unmanaged(admin: &User) -> Result<()> {
+async fn unmanaged(operator: &TestOperator, admin: &User) -> Result<()> {
+    let copy = admin.create("Role kube-public/left", labels(json!({INHERITED_FROM: "a"}))).await?;
     let held = |finalizer| json!({"metadata": {"finalizers": [finalizer]}, "status": {}});
     let mut hierarchy = held("hnc.x-k8s.io/hasSubnamespace");
     hierarchy["status"]["children"] = json!(["x"]);
@@ -101,22 +137,29 @@ async fn unmanaged(admin: &User) -> Result<()> {
     admin.has("Anchor kube-public/ignored", "/metadata/finalizers", Value::Null).await?;
     admin.has_depths("kube-public", json!({"old": 1})).await?;
     assert_eq!(admin.get("Namespace ignored").await?, Value::Null);
+    idle(operator).await?;
+    assert_eq!(admin.get("Role kube-public/left").await?, copy);
 
-    admin.create("Anchor a/kube-system", json!({})).await?;
-    admin.has("Anchor a/kube-system", "/status/status", json!("Forbidden")).await?;
+    admin.create("Anchor z/kube-system", json!({})).await?;
+    admin.has("Anchor z/kube-system", "/status/status", json!("Forbidden")).await?;
+    assert_eq!(admin.get("Anchor z/kube-system").await?["metadata"]["finalizers"], Value::Null);
+    admin.has("Hierarchy z", "/metadata/finalizers", json!(["hnc.x-k8s.io/hasSubnamespace"])).await?;
     admin.create("Anchor a/lone", json!({})).await?;
     admin.has("Anchor a/lone", "/status/status", json!("Conflict")).await?;
-    for anchor in ["Anchor a/kube-system", "Anchor a/lone"] {
+    for anchor in ["Anchor z/kube-system", "Anchor a/lone"] {
         admin.delete(anchor).await?;
         admin.gone(anchor).await?;
     }
+    admin.has("Hierarchy z", "/metadata/finalizers", Value::Null).await?;
     admin.has("Namespace lone", "/status/phase", json!("Active")).await
 }
 
-async fn halts(operator: &unwedge_testkit::TestOperator, admin: &User) -> Result<()> {
+async fn halts(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.set_parent("b", "z").await?;
     admin.inherits("Role c/from-z", "z").await?;
-    let copy = admin.get("Role c/from-z").await?;
+    admin.create("Role b/changing", json!({})).await?;
+    admin.inherits("Role c/changing", "b").await?;
+    let (copy, unchanged) = (admin.get("Role c/from-z").await?, admin.get("Role c/changing").await?);
     for (parent, reason, words) in [
         ("nowhere", "ParentMissing", "Parent \"nowhere\" does not exist"),
         ("kube-system", "IllegalParent", "is an unmanaged namespace"),
@@ -131,6 +174,7 @@ async fn halts(operator: &unwedge_testkit::TestOperator, admin: &User) -> Result
         admin.has_depths("c", json!({"b": 1, "c": 0})).await?;
     }
     admin.create("Role b/later", json!({})).await?;
+    admin.patch("Role b/changing", labels(json!({"changed": "yes"}))).await?;
     admin.set_parent("b", "c").await?;
     admin
         .has("Hierarchy c", "/status/conditions/0/message", json!("Namespace is a member of the cycle: c <- b <- c"))
@@ -150,17 +194,70 @@ async fn halts(operator: &unwedge_testkit::TestOperator, admin: &User) -> Result
     }
     idle(operator).await?;
     assert_eq!((admin.get("Role c/from-z").await?, admin.get("Role c/later").await?), (copy, Value::Null));
+    assert_eq!(admin.get("Role c/changing").await?, unchanged);
 
     admin.set_parent("b", "not-yet").await?;
     admin.has_reasons("Hierarchy b", &["ParentMissing"]).await?;
     admin.roots(&["not-yet"]).await?;
     admin.inherits("Role c/later", "b").await?;
     admin.gone("Role c/from-z").await?;
+    admin.has("Role c/changing", "/metadata/labels/changed", json!("yes")).await?;
     admin.has_reasons("Hierarchy c", &[]).await?;
     admin.has_reasons("Config config", &[]).await
 }
 
+async fn many_mistakes(admin: &User) -> Result<()> {
+    let names = ["z", "lone", "c", "b"];
+    for name in names {
+        admin.set(name, json!({"labels": [{"key": "other", "value": "x"}]})).await?;
+    }
+    let message = "4 namespaces are affected by \"IllegalManagedLabel\": b, c, lone, ...";
+    let summary = |it: &Value| json!(["type", "reason", "message"].map(|field| &it["status"]["conditions"][0][field]));
+    admin.sees("Config config", summary, json!(["NamespaceCondition", "BadConfiguration", message])).await?;
+    for name in names {
+        admin.set(name, json!({"labels": null})).await?;
+    }
+    admin.has_reasons("Config config", &[]).await
+}
+
+async fn a_terminating_parent(operator: &TestOperator, admin: &User) -> Result<()> {
+    admin.create("Namespace dying", held(true)).await?;
+    admin.delete("Namespace dying").await?;
+    admin.roots(&["heir"]).await?;
+    admin.set_parent("heir", "dying").await?;
+    admin.has_depths("heir", json!({"dying": 1, "heir": 0})).await?;
+    idle(operator).await?;
+    assert!(!writes(operator)?.iter().any(|write| write.contains("hierarchyconfigurations dying/")));
+    Ok(())
+}
+
+/// The anchors' CRD goes first here, and second in the test of subnamespaces.
+async fn uninstall(operator: &TestOperator, admin: &User) -> Result<()> {
+    admin.set("a", json!({"allowCascadingDeletion": true})).await?;
+    operator.plane().delete_crd("subnamespaceanchors.hnc.x-k8s.io").await?;
+    admin.has_reasons("Hierarchy inner", &["SubnamespaceAnchorMissing"]).await?;
+
+    admin.patch("Hierarchy c", held(true)).await?;
+    admin.delete("Crd hierarchyconfigurations.hnc.x-k8s.io").await?;
+    admin.has_reasons("Hierarchy c", &["DeletingCRD"]).await?;
+    admin.gone("Hierarchy b").await?;
+    idle(operator).await?;
+    assert_ne!(admin.get("Role c/clash").await?, Value::Null);
+    assert!(!writes(operator)?.iter().any(|write| write.starts_with("delete namespaces")));
+    Ok(())
+}
+
 async fn stored_mistakes(admin: &User) -> Result<()> {
+    // Several selectors must all agree, and `none` wins.
+    let (all, none) = ("propagate.hnc.x-k8s.io/all", "propagate.hnc.x-k8s.io/none");
+    admin.create("Role a/several", annotations(json!({all: "true", "propagate.hnc.x-k8s.io/treeSelect": "s"}))).await?;
+    admin.inherits("Role s/several", "a").await?;
+    admin.patch("Role a/several", selector("select", "t.tree.hnc.x-k8s.io/depth")).await?;
+    admin.gone("Role s/several").await?;
+    admin.inherits("Role t/several", "a").await?;
+    admin.patch("Role a/several", annotations(json!({none: "true"}))).await?;
+    admin.gone("Role t/several").await?;
+
     admin
         .patch("Role c/later", json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]}))
         .await?;
