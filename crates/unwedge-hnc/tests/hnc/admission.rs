@@ -242,8 +242,9 @@ async fn config(operator: &TestOperator, admin: &User) -> Result<()> {
         );
     }
     admin.configure(with_mode("Ignore")).await?;
-    admin.syncs("secrets", json!(["v1", "Ignore", null, null])).await?;
-    admin.patch("Secret org/key", selector("all", "true")).await?;
+    // The status cannot tell when admission knows, since it may still show the Ignore of the loop above.
+    let opt_in = async || admin.patch("Secret org/key", selector("all", "true")).await.map(|_| true);
+    until("the type to be ignored", opt_in).await?;
     denied(admin.configure(with_mode("AllowPropagate")).await, 409, "user-created object(s): Secret a2/key");
 
     // An entry whose type has gone does not stand in the way of the others.
