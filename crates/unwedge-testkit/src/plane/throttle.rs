@@ -31,7 +31,7 @@ impl ControlPlane {
     /// Watches that are open stay open: [cut](crate::Proxy::cut) them to make a client ask again.
     pub async fn throttle(&self, user: &str) -> Result<Throttle> {
         let token = self.token(NAMESPACE, NAME).await?;
-        let applied = self.apply(&no_room_for(user)).await?;
+        let applied = self.apply(&no_room_for(None)).await?;
         let (flow_schema, level) = (applied[0].clone(), &applied[1]);
 
         let url = |path| format!("https://{}{path}", self.address());
@@ -45,6 +45,14 @@ impl ControlPlane {
         let reviews = url("/apis/authentication.k8s.io/v1/selfsubjectreviews");
         let squatter = AbortOnDropHandle::new(tokio::spawn(squat(self.http().clone(), reviews, token.clone())));
         until("the priority level to fill", async || Ok(probe().await?.status() == 429)).await?;
+
+        // Only now, or a request of the user's own could fill the level for a moment, and pass for the squatter.
+        self.apply(&no_room_for(Some(user))).await?;
+        until("the user to be throttled", async || {
+            let request = http::Request::get("/api").header("impersonate-user", user).body(Vec::new())?;
+            Ok(matches!(self.0.prober.request_text(request).await, Err(kube::Error::Api(status)) if status.code == 429))
+        })
+        .await?;
         Ok(Throttle { plane: self.clone(), flow_schema, _squatter: squatter })
     }
 }
@@ -54,7 +62,8 @@ async fn squat(http: reqwest::Client, url: String, token: String) {
     loop {
         let endless = StreamBody::new(futures::stream::pending::<Result<Frame<Bytes>, Infallible>>());
         let request = http.post(&url).bearer_auth(&token).header("content-type", "application/json");
-        request.body(reqwest::Body::wrap(endless)).send().await.ok();
+        // On a connection that is to be kept, the server would hold a refusal back until the body has ended.
+        request.header("connection", "close").body(reqwest::Body::wrap(endless)).send().await.ok();
         tokio::time::sleep(RETRY).await;
     }
 }
@@ -67,13 +76,13 @@ impl Throttle {
     }
 }
 
-fn no_room_for(user: &str) -> String {
+fn no_room_for(user: Option<&str>) -> String {
     let (api_version, all) = ("flowcontrol.apiserver.k8s.io/v1", ["*"]);
+    let mut subjects =
+        vec![json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": NAMESPACE, "name": NAME}})];
+    subjects.extend(user.map(|user| json!({"kind": "User", "user": {"name": user}})));
     let rule = json!({
-        "subjects": [
-            {"kind": "User", "user": {"name": user}},
-            {"kind": "ServiceAccount", "serviceAccount": {"namespace": NAMESPACE, "name": NAME}},
-        ],
+        "subjects": subjects,
         "resourceRules": [{"verbs": all, "apiGroups": all, "resources": all, "namespaces": all, "clusterScope": true}],
         "nonResourceRules": [{"verbs": all, "nonResourceURLs": all}],
     });
