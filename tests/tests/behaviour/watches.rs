@@ -15,12 +15,16 @@ use crate::rig::{Rig, WIDGETS, leave_alone, namespaces, operator};
 #[tokio::test]
 async fn idleness_reconnects_and_schema_edits_are_no_trouble() -> Result<()> {
     let rig = Rig::start(operator("scripted")).await?;
-    let requests = || rig.requests().map(|all| all.iter().filter(|request| request.resource != "leases").count());
-    until("a list and a watch of each type", async || Ok(requests()? >= 4)).await?;
-    let settled = requests()?;
+    // Only a watch that has delivered is past its start, in which the server may yet ask for another list.
+    rig.put("w", json!({"act": "card", "text": "first"})).await?;
+    rig.card_says("w", "first").await?;
+    rig.done("w").await?;
+    let (idle_since, lists) = (rig.status().await?.now, rig.lists(WIDGETS).await?);
     // Longer than a ping and its timeout.
     leave_alone(16).await;
-    assert_eq!(requests()?, settled);
+    let mut requests = rig.requests()?;
+    requests.retain(|request| request.time > idle_since && request.resource != "leases");
+    assert!(requests.is_empty(), "{requests:#?}");
 
     for round in 0..3 {
         rig.proxy().cut();
@@ -28,7 +32,7 @@ async fn idleness_reconnects_and_schema_edits_are_no_trouble() -> Result<()> {
         rig.card_says("w", &round.to_string()).await?;
         leave_alone(2).await;
     }
-    assert_eq!(rig.lists(WIDGETS).await?, 1.0);
+    assert_eq!(rig.lists(WIDGETS).await?, lists);
     rig.plane().loosen_schema(WIDGETS).await?;
     leave_alone(3).await;
     rig.put("w", json!({"act": "card", "text": "after"})).await?;

@@ -108,6 +108,7 @@ impl OperatorBuilder {
         };
         let controller_manager = self.controller_manager;
         let install = Install::apply(self, plane, manifests).await?;
+        install.plane.warm_up_crds(&install.objects).await?;
         if controller_manager {
             install.plane.start_controller_manager().await?;
         }

@@ -6,12 +6,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::{
     Api,
-    api::{GroupVersionKind, Patch, PatchParams},
+    api::{ApiResource, GroupVersionKind, Patch, PatchParams},
 };
 use serde_json::json;
 
-use super::{ControlPlane, apply::MANAGER};
-use crate::until;
+use super::{ControlPlane, ObjectId, apply::MANAGER};
+use crate::{eventually, until};
 
 impl ControlPlane {
     /// Deletes a CRD, named `PLURAL.GROUP`, with its objects, and waits until the type is gone.
@@ -68,6 +68,25 @@ impl ControlPlane {
             Ok(true)
         })
         .await
+    }
+
+    /// The server starts a custom type's watch cache at the first request, and until that has caught up it answers a
+    /// watch with 429 or 410. An operator copes, but its counts of requests would then differ from run to run.
+    pub(crate) async fn warm_up_crds(&self, objects: &[ObjectId]) -> Result<()> {
+        for id in objects.iter().filter(|id| id.resource == ApiResource::erase::<CustomResourceDefinition>(&())) {
+            let spec = self.crd(&id.name).await?.spec;
+            // Such a cache may need the operator.
+            let is_converted = spec.conversion.is_some_and(|conversion| conversion.strategy != "None");
+            for version in spec.versions.iter().filter(|version| version.served && !is_converted) {
+                let path = format!("/apis/{}/{}/{}?resourceVersion=0", spec.group, version.name, spec.names.plural);
+                let list = async || {
+                    let request = http::Request::get(&path).body(Vec::new())?;
+                    Ok(Some(self.0.prober.request_text(request).await?))
+                };
+                eventually(&format!("the server's cache of {}", id.name), list).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn set_versions(&self, crd: &str, versions: Vec<CustomResourceDefinitionVersion>) -> Result<()> {
