@@ -289,9 +289,7 @@ impl Core {
 
     pub(super) fn enqueue_all(&self) {
         let mut keys: Vec<_> = self.state.lock().subscriptions.keys().cloned().collect();
-        keys.extend(
-            self.feeds(|router| router.follows).iter().flat_map(|feed| feed.shards()).flat_map(|shard| shard.keys()),
-        );
+        keys.extend(self.keys_from_caches());
         self.enqueue_backlog(&keys);
     }
 

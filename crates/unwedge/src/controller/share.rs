@@ -192,7 +192,7 @@ impl Core {
         });
     }
 
-    fn keys_from_caches(&self) -> Vec<Key> {
+    pub(super) fn keys_from_caches(&self) -> Vec<Key> {
         let routers: Vec<_> = self.routers.lock().values().cloned().collect();
         routers.iter().flat_map(|router| router.all_keys()).collect()
     }

@@ -104,9 +104,14 @@ impl Campaign {
     /// Winds the passes down, and then releases their Leases.
     pub async fn resign(&self) {
         self.progress.is_resigning.send_replace(true);
+        let mut has_left = std::pin::pin!(self.progress.has_left.notified());
+        if tokio::time::timeout(self.timing.grace, &mut has_left).await.is_ok() {
+            return;
+        }
+        // No write is sent after the grace, so this sees them all.
         let is_awaited = self.part == Part::Candidate && self.ownership.has_unanswered(self.timing, Instant::now());
-        let patience = self.timing.grace + RELEASE + if is_awaited { UNANSWERED } else { Duration::ZERO };
-        let left = tokio::time::timeout(patience, self.progress.has_left.notified()).await;
+        let patience = RELEASE + if is_awaited { UNANSWERED } else { Duration::ZERO };
+        let left = tokio::time::timeout(patience, has_left).await;
         if left.is_err() && self.part == Part::Candidate {
             tracing::warn!("leaving Leases to run out: a pass, a write or their release has not ended");
         }
