@@ -186,7 +186,7 @@ impl Stage {
     }
 
     pub fn leases_of(workload: Workload) -> ListParams {
-        ListParams::default().labels(&format!("{}={}", unwedge::status::leases::LABEL, install_name(workload)))
+        ListParams::default().labels(&format!("{}={}", unwedge::internals::leases::LABEL, install_name(workload)))
     }
 
     pub fn settings(&self, setup: Setup, workload: Workload) -> Settings {

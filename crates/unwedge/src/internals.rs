@@ -1,10 +1,9 @@
-//! For the benchmark and the test kit, and not part of the API: chiefly the cache and the queue with no I/O around them.
+//! For the CLI, the test kit and the benchmark, which are released with this crate. It is not part of the API.
 
 use std::{sync::Arc, time::Instant};
 
 use serde::de::DeserializeOwned;
 
-pub use crate::client::as_yaml;
 use crate::{
     Key, Result,
     cache::{
@@ -16,6 +15,20 @@ use crate::{
     client::ApiType,
     controller::schedule::{self, Lane},
 };
+pub use crate::{
+    client::as_yaml,
+    settings::example::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, example_checksum, example_faults},
+};
+
+/// The Leases of the election.
+pub mod leases {
+    pub use crate::status::leases::{LABEL, describe};
+}
+
+/// The summary that each replica publishes.
+pub mod summary {
+    pub use crate::status::summary::*;
+}
 
 /// The cache of one watch, fed by hand.
 pub struct Cache {

@@ -45,10 +45,12 @@
 #![warn(missing_docs)]
 
 pub mod binding;
+pub mod bounds;
 mod cache;
 pub mod certs;
 mod client;
 mod controller;
+mod debug;
 mod error;
 mod health;
 #[doc(hidden)]

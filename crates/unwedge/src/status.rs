@@ -2,13 +2,13 @@
 //!
 //! Tools deserialize it; an operator's own code gets it in the callback for changes of health.
 
-pub mod leases;
-pub mod summary;
+pub(crate) mod leases;
+pub(crate) mod summary;
 
 use std::fmt;
 
 use jiff::Timestamp;
-use leases::LeaseStatus;
+pub use leases::{Bucket, LeaseStatus};
 use serde::{Deserialize, Serialize};
 
 /// One replica's whole state.

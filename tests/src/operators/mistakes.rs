@@ -10,7 +10,7 @@ pub fn add(op: &mut Operator, mistake: &str) {
     op.controller("first", |_| Idle);
     op.controller(if mistake == "twice" { "first" } else { "second" }, move |c| {
         match mistake.as_str() {
-            "wildcard" => drop(c.client([Rule::on::<Pod>(&["*"])])),
+            "wildcard" => drop(c.client([Rule::of::<Pod>(&["*"])])),
             "selector" => drop(c.reads(Watch::<Pod>::all().label("app", "a,owner=b"))),
             "scope" => drop(c.reads(Watch::<Node>::all().in_own_namespace())),
             "trigger" => drop(c.trigger("frist")),

@@ -21,7 +21,7 @@ pub fn add(op: &mut Operator, variant: &str) {
 }
 
 fn ledger(c: &mut Setup) -> Api<ConfigMap> {
-    Api::namespaced(c.client([Rule::on::<ConfigMap>(&["patch"])]), "default")
+    Api::namespaced(c.client([Rule::of::<ConfigMap>(&["patch"])]), "default")
 }
 
 async fn scribble(ledger: &Api<ConfigMap>) -> Result<()> {

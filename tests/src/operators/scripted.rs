@@ -17,7 +17,7 @@ pub fn add(op: &mut Operator) {
         let number = |name| std::env::var(name).ok().and_then(|text| text.parse::<u64>().ok());
         number("WORKERS").into_iter().for_each(|workers| c.concurrency(workers as usize));
         number("DEADLINE").into_iter().for_each(|seconds| c.deadline(Duration::from_secs(seconds)));
-        let (client, operator) = (c.client([Rule::on::<Widget>(&["patch"])]), c.operator_name().into());
+        let (client, operator) = (c.client([Rule::of::<Widget>(&["patch"])]), c.operator_name().into());
         Scripted { maps: c.owns(Watch::all()), sources: c.reads(Watch::all()), status: c.status(), client, operator }
     });
 }

@@ -1,5 +1,6 @@
 //! The library's behaviour, on real API servers, with each operator running as its own ServiceAccount.
 
+mod authoring;
 mod certs;
 mod children;
 mod command_line;

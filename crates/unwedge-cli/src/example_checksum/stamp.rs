@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_saphyr::granit_parser::{ScalarStyle, StructureStyle};
-use unwedge::settings::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, example_checksum};
+use unwedge::internals::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, example_checksum};
 
 use super::outline::{Form, Node, Outline};
 

@@ -12,7 +12,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use unwedge::status::summary::server_time;
+use unwedge::internals::summary::server_time;
 
 const PAGE_SIZE: u32 = 500;
 const MAX_PAGES: usize = 200;

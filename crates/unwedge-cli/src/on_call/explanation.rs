@@ -1,7 +1,10 @@
 //! Judges one object, and owns up to what cannot be known. No I/O; ages are passed in.
 
 use serde::Serialize;
-use unwedge::status::{ObjectStatus, Status, summary::ControllerSummary};
+use unwedge::{
+    internals::summary::ControllerSummary,
+    status::{ObjectStatus, Status},
+};
 
 use super::{
     object::{Condition, Facts, Happening},

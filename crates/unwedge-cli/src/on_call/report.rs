@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use unwedge::status::{
-    Status,
-    leases::{Bucket, describe},
-    summary::{QUIET_AFTER, Summary},
+use unwedge::{
+    internals::{
+        leases::describe,
+        summary::{QUIET_AFTER, Summary},
+    },
+    status::{Bucket, Status},
 };
 
 use super::{

@@ -6,9 +6,12 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease, rbac::v1::Role};
 use kube::{ResourceExt, api::ListParams};
-use unwedge::status::{
-    leases::{self, Bucket},
-    summary::{INSTALL_LABEL, LABEL, Published, Summary},
+use unwedge::{
+    internals::{
+        leases,
+        summary::{INSTALL_LABEL, LABEL, Published, Summary},
+    },
+    status::Bucket,
 };
 
 use super::{cluster::Cluster, trouble::seconds_between};

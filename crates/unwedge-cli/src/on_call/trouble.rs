@@ -4,7 +4,10 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
-use unwedge::status::{Cause, State, summary::CauseSummary};
+use unwedge::{
+    internals::summary::CauseSummary,
+    status::{Cause, State},
+};
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]

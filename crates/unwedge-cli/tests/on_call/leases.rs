@@ -1,6 +1,6 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
-use unwedge::status::{SubjectKind, summary::ANNOTATION};
+use unwedge::{internals::summary::ANNOTATION, status::SubjectKind};
 use unwedge_testkit::{Endpoint, Rights, Signal, eventually, until};
 
 use crate::rig::*;

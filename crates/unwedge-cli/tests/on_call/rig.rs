@@ -14,7 +14,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::OnceCell};
-use unwedge::status::summary::{ANNOTATION, FIELD_MANAGER, LABEL, Published, lease_name};
+use unwedge::internals::summary::{ANNOTATION, FIELD_MANAGER, LABEL, Published, lease_name};
 use unwedge_testkit::{ControlPlane, OperatorBuilder, TestOperator, eventually};
 
 pub const GREETINGS: &str = "greetings.example.unwedge.dev";

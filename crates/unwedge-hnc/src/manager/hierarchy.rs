@@ -55,7 +55,7 @@ impl Hierarchies {
         let mut broods = self.broods.lock();
         let hash = children.first().map(|_| broods.hasher().hash_one(children));
         if broods.remove(cx.key()) != hash {
-            cx.has_new_work();
+            cx.note_new_work();
         }
         broods.extend(hash.map(|hash| (cx.key().clone(), hash)));
     }

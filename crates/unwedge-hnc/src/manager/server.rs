@@ -64,11 +64,11 @@ pub fn behind() -> Outcome {
 impl Server {
     pub fn new(c: &mut Setup, policy: &Arc<Policy>) -> Self {
         let rules = [
-            Rule::on::<Namespace>(&["get", "list"]),
-            Rule::on::<Crd>(&["get"]),
-            Rule::on::<HierarchyConfiguration>(&["get", "list"]),
-            Rule::on::<SubnamespaceAnchor>(&["get"]),
-            Rule::on::<HncConfiguration>(&["get"]),
+            Rule::of::<Namespace>(&["get", "list"]),
+            Rule::of::<Crd>(&["get"]),
+            Rule::of::<HierarchyConfiguration>(&["get", "list"]),
+            Rule::of::<SubnamespaceAnchor>(&["get"]),
+            Rule::of::<HncConfiguration>(&["get"]),
         ];
         Self {
             client: c.client(rules),

@@ -15,7 +15,10 @@
 
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
-use unwedge::settings::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, SettingsType, example_checksum, example_faults};
+use unwedge::{
+    internals::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, example_checksum, example_faults},
+    settings::SettingsType,
+};
 
 use crate::documents;
 

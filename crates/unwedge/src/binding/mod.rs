@@ -45,6 +45,10 @@ use crate::{error::Result, webhook::Hook};
 /// op.crd::<SinkBinding>();
 /// op.binding::<SinkBinding>();
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a binding",
+    note = "implement `unwedge::binding::Binding` for the custom resource, not for its spec"
+)]
 pub trait Binding:
     kube::Resource<DynamicType = (), Scope = NamespaceResourceScope> + DeserializeOwned + Send + Sync + 'static
 {

@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Entry, Namespaces, query, shard::Source};
 use crate::{
+    bounds::ObjectType,
     client::{ApiType, Resource, Rule, Scope},
     error::{Error, Result},
 };
@@ -55,11 +56,14 @@ pub(crate) struct WatchSpec {
     pub filter: Option<Arc<Filter>>,
 }
 
-impl<T: kube::Resource<DynamicType = ()> + 'static> Watch<T> {
+impl<T> Watch<T> {
     /// Every `T` wherever the operator watches: in the namespaces of `--watch-namespaces`, or else in all.
     ///
     /// With `PartialObjectMeta<T>`, only metadata is fetched and kept.
-    pub fn all() -> Self {
+    pub fn all() -> Self
+    where
+        T: ObjectType,
+    {
         let api_type = ApiType::of::<T>();
         let mut watch = Self::new(api_type.resource.clone(), Scope::usual(api_type.namespaced));
         (watch.spec.api_type, watch.spec.is_metadata_only) = (Some(api_type), T::metadata_api());

@@ -2,14 +2,16 @@
 
 use super::{Resource, is_namespaced};
 
+use crate::bounds::ObjectType;
+
 /// A right that a raw client needs. It goes into the manifests, and `check` verifies it.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::{Pod, Secret};
 /// use unwedge::Rule;
 ///
-/// let evict = Rule::on::<Pod>(&["create"]).subresource("eviction");
-/// let rotate = Rule::on::<Secret>(&["get", "patch"]).named("signing-key").in_own_namespace();
+/// let evict = Rule::of::<Pod>(&["create"]).subresource("eviction");
+/// let rotate = Rule::of::<Secret>(&["get", "patch"]).named("signing-key").in_own_namespace();
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -49,12 +51,12 @@ pub(crate) struct Grant {
 
 impl Rule {
     /// These verbs on a type, wherever the operator watches.
-    pub fn on<T: kube::Resource<DynamicType = ()> + 'static>(verbs: &[&str]) -> Self {
+    pub fn of<T: ObjectType>(verbs: &[&str]) -> Self {
         Self::new(Resource::of::<T>(), verbs, Scope::usual(is_namespaced::<T>()))
     }
 
     /// These verbs on a type that has no Rust type, cluster-wide. The core group is `""`.
-    pub fn on_resource(group: &str, plural: &str, verbs: &[&str]) -> Self {
+    pub fn run_time(group: &str, plural: &str, verbs: &[&str]) -> Self {
         Self::new(Resource::new(group, plural), verbs, Scope::Cluster)
     }
 

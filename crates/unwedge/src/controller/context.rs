@@ -102,11 +102,11 @@ impl Context {
     /// ```
     /// # fn example(cx: &unwedge::Context, members: &[String], at_the_last_pass: &[String]) {
     /// if members != at_the_last_pass {
-    ///     cx.has_new_work();
+    ///     cx.note_new_work();
     /// }
     /// # }
     /// ```
-    pub fn has_new_work(&self) {
+    pub fn note_new_work(&self) {
         crate::client::note_news();
     }
 

@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use serde::de::DeserializeOwned;
 
 use super::{Context, Outcome, Setup, reconciling::Reconciling};
-use crate::{cache::Watch, error::Result};
+use crate::{bounds::ObjectType, cache::Watch, error::Result};
 
 /// A controller for the objects of one type. The [crate's front page](crate) has an example.
 ///
@@ -14,7 +14,7 @@ use crate::{cache::Watch, error::Result};
 /// An object that is being deleted gets [`finalize`](Self::finalize) instead. Two passes for one object never overlap.
 pub trait Reconciler: Send + Sync + 'static {
     /// The type that it looks after.
-    type Object: kube::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static;
+    type Object: ObjectType + DeserializeOwned + Send + Sync;
 
     /// Brings the world into line with `object`. Write it as an `async fn`.
     fn reconcile(&self, object: &Self::Object, cx: &Context) -> impl Future<Output = Result<Outcome>> + Send;

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 /// Success means finished. A pass that cannot finish yet says what it is [waiting](Outcome::waiting) for.
 #[derive(Debug)]
 #[non_exhaustive]
-#[must_use]
+#[must_use = "an outcome counts only if the pass returns it: write `return Ok(..)`"]
 pub enum Outcome {
     /// All is as it should be. The next pass comes when the object, or something that this pass read, changes.
     Done,

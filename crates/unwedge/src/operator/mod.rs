@@ -15,12 +15,12 @@ use std::{ffi::OsString, io::Write, process::ExitCode, sync::Arc};
 
 use args::{Command, Names};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
 use prometheus_client::registry::{Metric, Registry};
 use tokio::runtime::Runtime;
 use webhooks::Parts;
 
 use crate::{
+    bounds::CustomType,
     client::Credentials,
     controller::{Blueprint, Controller, Draft, Env, Setup},
     error::{Error, Result},
@@ -61,7 +61,7 @@ impl Operator {
     }
 
     /// Puts a type's CustomResourceDefinition into the manifests.
-    pub fn crd<T: CustomResourceExt>(&mut self) {
+    pub fn crd<T: CustomType>(&mut self) {
         self.crds.push(T::crd());
     }
 
@@ -115,7 +115,7 @@ impl Operator {
     /// Reads the command line, and does what it says: `run`, `manifests` or `check`.
     ///
     /// It brings its own async runtime, so call it from a plain `fn main`, and return its result.
-    #[must_use]
+    #[must_use = "return it from `fn main`, or a failure would exit with 0"]
     pub fn main(self) -> ExitCode {
         self.main_with_args(std::env::args_os().skip(1))
     }
@@ -127,7 +127,7 @@ impl Operator {
     /// let (own, rest): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|arg| arg.starts_with("--region="));
     /// let code = unwedge::Operator::new("shop").main_with_args(rest);
     /// ```
-    #[must_use]
+    #[must_use = "return it from `fn main`, or a failure would exit with 0"]
     pub fn main_with_args(self, args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
         let (name, args) = (self.name.clone(), args.into_iter().map(Into::into).collect());
         let (line, code) = match Command::parse(&name, args).map(|command| self.execute(command)) {

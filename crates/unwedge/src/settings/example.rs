@@ -29,7 +29,7 @@ const UNDO: &str = "undo the edit to `_example`, or apply the manifests again (s
 /// The checksum of an example, as Knative computes it. Line ends, empty lines and space around the whole do not count.
 ///
 /// ```
-/// assert_eq!(unwedge::settings::example_checksum("retries: 3\r\nmode: fast\r\n"), "cd6f09b7");
+/// assert_eq!(unwedge::internals::example_checksum("retries: 3\r\nmode: fast\r\n"), "cd6f09b7");
 /// ```
 pub fn example_checksum(example: &str) -> String {
     let lines = example.trim().replace("\r\n", "\n");

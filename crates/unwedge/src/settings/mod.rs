@@ -1,6 +1,6 @@
 //! Settings that change while the operator runs. Start at [`Operator::settings`](crate::Operator::settings).
 
-mod example;
+pub(crate) mod example;
 pub(crate) mod fault;
 mod keeper;
 mod levels;
@@ -9,7 +9,7 @@ mod scalars;
 pub(crate) mod schema;
 mod shape;
 
-pub use example::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, example_checksum, example_faults};
+use example::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, example_checksum};
 pub(crate) use fault::FaultKind;
 pub(crate) use keeper::Keeper;
 pub(crate) use levels::LogLevels;
@@ -31,6 +31,7 @@ pub trait SettingsType:
 {
 }
 
+#[diagnostic::do_not_recommend]
 impl<T> SettingsType for T where
     T: Default + serde::Serialize + serde::de::DeserializeOwned + schemars::JsonSchema + Send + Sync + 'static
 {

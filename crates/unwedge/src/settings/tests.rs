@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tracing::level_filters::LevelFilter;
 
 use super::{
+    example::example_faults,
     fault::{Fault, FaultKind},
     schema::Schema,
     *,

@@ -22,6 +22,10 @@ use crate::{
 /// An error is not a denial: it fails the call, and the [`Hook`] says what follows from that. A read that must wait for
 /// its cache has the handler called again, so it must be safe to repeat. It shares a thread with the passes, and must
 /// not block.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a validator",
+    note = "implement `unwedge::webhook::Validator` for it, or give a Mutator to `op.mutator`"
+)]
 pub trait Validator: Send + Sync + 'static {
     /// What the objects are read as.
     type Object: DeserializeOwned;
@@ -64,6 +68,10 @@ pub trait Validator: Send + Sync + 'static {
 ///
 /// Operator::new("tiers").mutator(Hook::new("tier", [Target::run_time("apps", "*")]).fail_open(), |_| Tier);
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a mutator",
+    note = "implement `unwedge::webhook::Mutator` for it, or give a Validator to `op.validator`"
+)]
 pub trait Mutator: Send + Sync + 'static {
     /// What the objects are read and changed as.
     type Object: DeserializeOwned + Serialize + Send;

@@ -55,6 +55,10 @@ const TRUST_NAME: &str = "extension-apiserver-authentication";
 ///
 /// Operator::new("empty").api_service("example.com", "v1", |_| Empty);
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an API handler",
+    note = "implement `unwedge::webhook::ApiHandler` for it"
+)]
 pub trait ApiHandler: Send + Sync + 'static {
     /// Write it as an `async fn`. It has 27 s for the head of its answer, and any time for a [streamed](Body::stream)
     /// body. A read that must wait for its cache has it called again.

@@ -54,6 +54,7 @@ pub struct Hook {
 
 /// What happens to a call when its handler's caches are older than it [tolerates](Hook::tolerate_staleness).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WhenStale {
     /// It waits for them, up to its timeout, and then fails.
     Wait,
@@ -161,7 +162,7 @@ impl Hook {
     }
 
     /// Declares that the handler changes something beside its object, and does not in a [dry run](super::Request::is_dry_run).
-    pub fn has_side_effects(self) -> Self {
+    pub fn with_side_effects(self) -> Self {
         Self { has_side_effects: true, ..self }
     }
 

@@ -108,7 +108,7 @@ impl Registration {
             });
         }
         setup.trigger(&Self::controller_name(stage)).enqueue(&name);
-        let client = setup.client([Rule::on_resource(GROUP, &resource.plural, &["patch"]).named(&name)]);
+        let client = setup.client([Rule::run_time(GROUP, &resource.plural, &["patch"]).named(&name)]);
         let (api, hooks) = (kube::Api::all_with(client, &resource), hooks.into_iter().zip(entries).collect());
         Self { kind, name, hooks, configurations, api }
     }

@@ -7,6 +7,8 @@ use tokio::sync::watch;
 
 use super::Operation;
 
+use crate::bounds::ObjectType;
+
 /// Requests that a [`Hook`](super::Hook) is called for: one of the `rules` of its configuration.
 ///
 /// ```
@@ -29,7 +31,7 @@ pub struct Target {
 
 impl Target {
     /// Creations and updates of a type. Those made in another version are converted to this one for the call.
-    pub fn of<T: kube::Resource<DynamicType = ()>>() -> Self {
+    pub fn of<T: ObjectType>() -> Self {
         Self::run_time(&T::group(&()), &T::plural(&())).version(&T::version(&()))
     }
 

@@ -22,7 +22,7 @@ use super::request::{Review, member};
 /// assert!(!verdict.is_allowed());
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[must_use]
+#[must_use = "a verdict counts only if the handler returns it"]
 pub struct Verdict {
     denial: Option<Denial>,
     fields: Vec<FieldError>,

@@ -20,7 +20,7 @@ pub fn add(op: &mut Operator) {
     op.mutator(Hook::new("sidecar", [Target::of::<Pod>().operations([Operation::Create])]), |_| Sidecar);
     let all = Target::of::<Widget>().operations([Operation::Create, Operation::Update, Operation::Delete]);
     op.validator(Hook::new("script", [all]).timeout_seconds(5), |c| {
-        Script(Api::all(c.client([Rule::on::<SubjectAccessReview>(&["create"])])))
+        Script(Api::all(c.client([Rule::of::<SubjectAccessReview>(&["create"])])))
     });
 
     let frozen = Targets::default();

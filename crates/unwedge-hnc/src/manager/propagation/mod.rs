@@ -148,7 +148,7 @@ impl Propagation {
         // Sources that come, change and go by the hundred are no loop. A copy that is fought over is.
         let sources = |pairs: &Settled| pairs.iter().map(|(_, source)| *source).collect::<HashSet<_>>();
         if had_steps && sources(before) != sources(settled) {
-            cx.has_new_work();
+            cx.note_new_work();
         }
         result.and(if is_behind { Ok(behind()) } else { hindrances.and(waits) })
     }

@@ -1,9 +1,6 @@
 use std::marker::PhantomData;
 
-use kube::core::object::HasStatus;
-use serde::Serialize;
-
-use crate::{controller::Context, error::Origin};
+use crate::{bounds::WithStatus, controller::Context, error::Origin};
 
 /// Sets the status of a reconciler's own object. From [`Setup::status`](crate::Setup::status).
 ///
@@ -20,7 +17,7 @@ use crate::{controller::Context, error::Origin};
 /// ```
 pub struct StatusWriter<T>(pub(in crate::controller) PhantomData<fn() -> T>);
 
-impl<T: HasStatus<Status: Serialize>> StatusWriter<T> {
+impl<T: WithStatus> StatusWriter<T> {
     /// The last status that a pass sets is written when the pass ends, however it ends, and only if it differs.
     ///
     /// A field that was set before and is now `None` is removed. A pass that sets no status leaves it as it is.

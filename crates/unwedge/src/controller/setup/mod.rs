@@ -77,7 +77,7 @@ impl Setup {
     /// ```
     /// # use k8s_openapi::api::core::v1::Pod;
     /// # fn example(c: &mut unwedge::Setup) {
-    /// let client: kube::Client = c.client([unwedge::Rule::on::<Pod>(&["delete"])]);
+    /// let client: kube::Client = c.client([unwedge::Rule::of::<Pod>(&["delete"])]);
     /// # }
     /// ```
     pub fn client(&mut self, rules: impl IntoIterator<Item = Rule>) -> kube::Client {

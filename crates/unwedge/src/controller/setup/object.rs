@@ -3,11 +3,10 @@
 use std::{any::TypeId, marker::PhantomData, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Event;
-use kube::core::object::HasStatus;
-use serde::Serialize;
 
 use super::Setup;
 use crate::{
+    bounds::WithStatus,
     cache::{Feed, Watch, WatchSpec},
     client::Rule,
     controller::{
@@ -47,7 +46,7 @@ impl Setup {
     }
 
     /// Sets the status of a reconciler's own objects. Grants `patch` on their `status`.
-    pub fn status<T: HasStatus<Status: Default + Serialize> + 'static>(&mut self) -> StatusWriter<T> {
+    pub fn status<T: WithStatus>(&mut self) -> StatusWriter<T> {
         let asked = self.asked.get_or_insert_default();
         asked.status_of = Some(TypeId::of::<T>());
         asked.duties.initial_status = serde_json::to_value(T::Status::default()).unwrap_or_default();
@@ -120,7 +119,7 @@ impl Setup {
             }
         }
         if let Some(events) = duties.events.clone() {
-            let rule = Rule::on::<Event>(&["create", "patch"]);
+            let rule = Rule::of::<Event>(&["create", "patch"]);
             self.grant(match is_namespaced {
                 true => Rule { scope: spec.scope.clone(), ..rule },
                 false => rule.in_namespaces([NAMESPACE_OF_CLUSTER_EVENTS]),

@@ -20,7 +20,7 @@ impl Setup {
     /// Puts Events on any object, with this `source.component`. Grants `create` and `patch` on Events wherever the
     /// operator watches. Those of an object with no namespace go into `default`.
     pub fn recorder(&mut self, component: &'static str) -> Recorder {
-        self.grant(Rule::on::<Event>(&["create", "patch"]));
+        self.grant(Rule::of::<Event>(&["create", "patch"]));
         let (events, core) = (Events::default(), self.plan.core.clone());
         let recorder = Recorder { events: events.clone(), component };
         self.task("recorder", move || events.clone().keep_sending(core.clone()));

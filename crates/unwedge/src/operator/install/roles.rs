@@ -23,8 +23,8 @@ pub(super) fn rights(operator: &Assembled) -> BTreeSet<(String, Grant)> {
     let mut rights: BTreeSet<_> = handles.map(|grant| (install.name.clone(), grant.clone())).collect();
     let own_needs = [
         (LEASES, summary::rule()),
-        ("reviews", Rule::on_resource("authentication.k8s.io", "tokenreviews", &["create"])),
-        ("reviews", Rule::on_resource("authorization.k8s.io", "subjectaccessreviews", &["create"])),
+        ("reviews", Rule::run_time("authentication.k8s.io", "tokenreviews", &["create"])),
+        ("reviews", Rule::run_time("authorization.k8s.io", "subjectaccessreviews", &["create"])),
     ];
     for (purpose, rule) in own_needs {
         let namespaces = install.namespaces(&rule.scope);

@@ -41,7 +41,7 @@ const LEASES_PER_LOOK: usize = 500;
 /// For summaries and for the election. A summary's name is random, and each replica must see the Leases of any
 /// `--buckets`, so no rule can name them.
 pub(super) fn rule() -> Rule {
-    Rule::on::<Lease>(&["create", "patch", "list", "watch", "delete"]).in_own_namespace()
+    Rule::of::<Lease>(&["create", "patch", "list", "watch", "delete"]).in_own_namespace()
 }
 
 #[derive(Clone, Copy, PartialEq)]

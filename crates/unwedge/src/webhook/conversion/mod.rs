@@ -6,7 +6,6 @@ use std::{borrow::Cow, marker::PhantomData};
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
@@ -16,6 +15,7 @@ use super::{
     server::{Answer, Call, Endpoint},
 };
 use crate::{
+    bounds::CustomType,
     cache::{
         decode::decode,
         scan::{Stop, text},
@@ -80,7 +80,7 @@ impl<H> From<Hub<H>> for Conversion {
 
 impl<H: Serialize + DeserializeOwned> Hub<H> {
     /// Adds a version, with its way `up` to the hub and `down` from it.
-    pub fn version<V: CustomResourceExt + Serialize + DeserializeOwned>(
+    pub fn version<V: CustomType + Serialize + DeserializeOwned>(
         mut self,
         up: impl Fn(V) -> Result<H> + Send + Sync + 'static,
         down: impl Fn(H) -> Result<V> + Send + Sync + 'static,
@@ -90,7 +90,7 @@ impl<H: Serialize + DeserializeOwned> Hub<H> {
     }
 
     /// The version that the API server stores. The default is the hub.
-    pub fn stored_as<V: CustomResourceExt>(mut self) -> Self {
+    pub fn stored_as<V: CustomType>(mut self) -> Self {
         self.0.stored = V::api_resource().version;
         self
     }
@@ -108,7 +108,7 @@ fn untyped<A: DeserializeOwned, B: Serialize>(convert: impl Fn(A) -> Result<B> +
 }
 
 impl Version {
-    fn of<V: CustomResourceExt>(ways: Option<(Convert, Convert)>) -> Self {
+    fn of<V: CustomType>(ways: Option<(Convert, Convert)>) -> Self {
         let crd = V::crd();
         let mut schema =
             json!(crd.spec.versions.first().and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref()));
@@ -135,7 +135,7 @@ impl Version {
 
 impl Conversion {
     /// Starts with the hub, which is usually the version that the controllers use.
-    pub fn hub<H: CustomResourceExt>() -> Hub<H> {
+    pub fn hub<H: CustomType>() -> Hub<H> {
         Hub(Self { versions: vec![Version::of::<H>(None)], stored: H::api_resource().version }, PhantomData)
     }
 
