@@ -98,7 +98,7 @@ mod tests {
             anyhow::Ok(socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 5\r\n\r\nwrong").await?)
         };
         let folder = tempfile::tempdir()?;
-        let (served, installed) = tokio::join!(serve, install(&super::super::PACKAGES[2], &url, folder.path()));
+        let (served, installed) = tokio::join!(serve, install(&super::super::pinned::ETCD, &url, folder.path()));
         served?;
         assert!(installed.unwrap_err().to_string().contains("not the pinned 0ecaf7fe"));
         assert_eq!(fs::read_dir(&folder)?.count(), 0);

@@ -6,6 +6,7 @@ mod apply;
 mod audit;
 mod crds;
 mod etcd;
+mod helm;
 mod pki;
 mod servers;
 mod throttle;
