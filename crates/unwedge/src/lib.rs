@@ -61,6 +61,7 @@ mod listener;
 mod operator;
 pub mod settings;
 pub mod status;
+mod traces;
 pub mod webhook;
 
 pub use cache::{Cached, NamespaceList, Namespaces, Query, Watch};

@@ -16,5 +16,6 @@ mod replicas;
 mod rig;
 mod run_time;
 mod settings;
+mod traces;
 mod watches;
 mod webhooks;

@@ -18,6 +18,7 @@ use super::{Body, Credentials, Deadline, Fault, connection::Connections, guard, 
 use crate::{
     error::{BoxError, Error, Result, reason},
     health::Health,
+    traces::Span,
 };
 
 /// Credentials that could be read are not read again sooner than this, however many calls fail.
@@ -99,11 +100,13 @@ impl Client {
 
         // Last, so that no wait comes between the look at the Lease and the sending.
         let in_flight = guard::admit(&mut request).await?;
+        let span = Span::call(&mut request, &login.host);
         let answer = match tokio::time::timeout_at(expiry, login.service.clone().oneshot(request)).await {
             Ok(answer) => answer.map_err(|error| Fault::unreachable(&*error)),
             Err(_) => Err(Fault::silence(&format!("no answer within {limit:?}"))),
         };
         let status = answer.as_ref().map(Response::status);
+        span.end_call(status.map_err(|fault| fault.reason));
         if let Some(mut write) = in_flight {
             // These three say only that the wait for the outcome was given up.
             write.is_settled = status.is_ok_and(|status| !matches!(status.as_u16(), 502..=504));

@@ -19,6 +19,7 @@ use crate::{
     error::{Error, Result, Retry, reason},
     health::{Flag, Pacing, within_deadline},
     status::{State, SubjectKind},
+    traces,
 };
 
 /// An author's short deadline is for their own code, not for our writes after it.
@@ -76,7 +77,8 @@ impl Pass {
             core.state.lock().running.get_mut(key).into_iter().for_each(|it| it.deadline = Instant::now() + deadline);
             within_deadline(deadline, handler.conclude(&self.cx, ended)).await
         };
-        let pass = with_effects(pass).instrument(span.clone());
+        let traced = traces::Span::pass(&core.name, key, self.id);
+        let pass = traced.over(with_effects(pass).instrument(span.clone()));
         let ended = match &role {
             Role::Owner(permit) => tokio::select! {
                 biased;
@@ -95,6 +97,7 @@ impl Pass {
         if result.as_ref().is_err_and(|error| error.reason_word() == reason::NOT_WATCHED) && core.has_let_go(key) {
             return self.skip();
         }
+        traced.end_pass(result.as_ref().err());
         let elapsed = started.elapsed();
         core.metrics.pass_seconds.observe(elapsed.as_secs_f64());
         core.metrics.work_seconds.observe(elapsed.as_secs_f64());

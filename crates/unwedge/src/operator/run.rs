@@ -19,6 +19,7 @@ use crate::{
     error::{Error, Result},
     health::{Task, supervise},
     status::{Status, SubjectKind},
+    traces::Export,
 };
 
 /// How long cancelled passes get to let go, after the grace.
@@ -45,6 +46,7 @@ pub(super) fn run(
         let webhook_listener = webhooks.bind(&args.webhooks)?;
         let (name, namespace) = (&env.install.name, &env.install.namespace);
         tracing::info!(operator = name, namespace, replica = vitals.replica, server, "starting");
+        let traces = Export::start(name, &vitals.replica, &env.health);
 
         let mut tasks = listeners.serve(&vitals, own_metrics)?;
         tasks.push(duty(&vitals, "watchdog", Vitals::watch_over));
@@ -75,6 +77,7 @@ pub(super) fn run(
             webhooks.drain().await;
             stop(&env, args.shutdown_grace).await;
             publisher.withdraw().await;
+            traces.finish();
         };
         tokio::select! {
             () = leave => ending,
