@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 
 use super::Sort;
-use crate::api::{self, keys};
+use crate::api::{self, Mode, keys};
 
 /// The server sets it on every namespace, and lets nobody change it.
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -31,6 +31,12 @@ pub struct Policy {
     /// Objects with this label are never copied. Repeatable
     #[arg(long = "nopropagation-label", value_name = "KEY=VALUE", value_parser = label)]
     pub nopropagation_labels: Vec<(String, String)>,
+    /// The mode of Roles, which the HNCConfiguration cannot list
+    #[arg(long, value_name = "MODE", ignore_case = true, default_value = "Propagate")]
+    roles_mode: Mode,
+    /// The same, for RoleBindings
+    #[arg(long, value_name = "MODE", ignore_case = true, default_value = "Propagate")]
+    rolebindings_mode: Mode,
 }
 
 impl Policy {
@@ -43,6 +49,11 @@ impl Policy {
     pub fn manages_key(&self, sort: Sort, key: &str) -> bool {
         let patterns = sort.pick(&self.managed_labels, &self.managed_annotations);
         patterns.iter().any(|pattern| pattern.is_match(key)) && !keys::is_hncs(key) && key != NAME_LABEL
+    }
+
+    /// For `roles` or `rolebindings`.
+    pub fn rbac_mode(&self, plural: &str) -> Mode {
+        if plural == "roles" { self.roles_mode } else { self.rolebindings_mode }
     }
 
     pub fn is_unpropagated(&self, sort: Sort, key: &str) -> bool {

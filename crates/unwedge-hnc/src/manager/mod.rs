@@ -29,11 +29,11 @@ use std::{cell::OnceCell, process::ExitCode, rc::Rc, sync::Arc};
 use flags::{CommandLine, Flags};
 use metrics::Metrics;
 use propagation::Propagation;
-use types::{Registry, Resolved};
+use types::{Registry, Resolved, Synced};
 use unwedge::{Error, Operator, Result, webhook::Targets};
 use view::{Indexes, View};
 
-use crate::{forest::Policy, objects::Type};
+use crate::{api::Mode, forest::Policy, objects::Type};
 
 /// The name of the ServiceAccount and the Lease, which all Deployments share.
 const NAME: &str = "hnc-controller-manager";
@@ -100,6 +100,9 @@ fn operator(flags: &Flags) -> Operator {
     let (metrics, shared) = (Arc::new(Metrics::new(&mut op, flags.suppress_object_tags)), later.clone());
     op.controller(types::CONTROLLER, move |c| {
         let (view, registry) = (View::for_admission(c, &policy), Registry::default());
+        for r#type in Type::enforced().into_iter().filter(|it| policy.rbac_mode(&it.plural) == Mode::Ignore) {
+            registry.enforce(Synced { r#type, mode: Mode::Ignore, objects: None });
+        }
         let indexes = Indexes::new(c, &view);
         types::Types::new(c, shared.0.get_or_init(|| Shared { policy, view, indexes, registry, targets, metrics }))
     });
@@ -111,10 +114,13 @@ fn operator(flags: &Flags) -> Operator {
     let shared = later.clone();
     op.controller("anchor", move |c| anchors::Anchors::new(c, &shared.get()));
     for r#type in Type::enforced() {
-        let shared = later.clone();
+        let (shared, mode) = (later.clone(), flags.policy.rbac_mode(&r#type.plural));
+        if mode == Mode::Ignore {
+            continue;
+        }
         op.controller(&types::controller_name(&r#type), move |c| {
             let propagation = Propagation::new(c, &shared.get(), &r#type, None);
-            shared.get().registry.enforce(r#type, propagation.objects.clone());
+            shared.get().registry.enforce(Synced { r#type, mode, objects: Some(propagation.objects.clone()) });
             propagation
         });
     }

@@ -78,12 +78,8 @@ impl Registry {
         types.filter(|synced| synced.r#type == *r#type).for_each(|synced| synced.objects = None);
     }
 
-    pub fn enforce(&self, r#type: Type, objects: Reader<Object>) {
-        Arc::make_mut(&mut self.resolved.lock()).types.push(Synced {
-            r#type,
-            mode: Mode::Propagate,
-            objects: Some(objects),
-        });
+    pub fn enforce(&self, synced: Synced) {
+        Arc::make_mut(&mut self.resolved.lock()).types.push(synced);
     }
 }
 

@@ -72,7 +72,8 @@ impl Catalog {
             let found = self.find(entry).and_then(|found| {
                 let is_same = |other: &Type| other.is(&found.group, &found.plural);
                 let message = if Type::enforced().iter().any(is_same) {
-                    format!("{found} always uses the 'Propagate' mode, and cannot be listed")
+                    let flag = format!("the manager's --{}-mode", found.plural);
+                    format!("{found} always uses the 'Propagate' mode unless {flag} is set, and cannot be listed")
                 } else if resolved.iter().flatten().any(is_same) {
                     format!("{found} is listed more than once; remove the duplicate")
                 } else {

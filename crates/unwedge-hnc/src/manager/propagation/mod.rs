@@ -92,7 +92,7 @@ impl Propagation {
     }
 
     fn mode_in(&self, config: Option<&HncConfiguration>) -> Mode {
-        let Some((entry, _)) = &self.listing else { return Mode::Propagate };
+        let Some((entry, _)) = &self.listing else { return self.view.policy.rbac_mode(&self.r#type.plural) };
         let listed = config.and_then(|config| config.spec.resources.iter().find(|it| it.has_name_of(entry)));
         listed.map_or(Mode::Ignore, |listed| listed.mode.unwrap_or_default())
     }
