@@ -65,7 +65,7 @@ mod traces;
 pub mod webhook;
 
 pub use cache::{Cached, NamespaceList, Namespaces, Query, Watch};
-pub use client::{Rule, SingletonError, singleton};
+pub use client::{KubeconfigError, KubectlFlags, Rule, SingletonError, singleton};
 pub use controller::{
     Children, Conditions, Context, Controller, Controllers, Events, Handler, Index, Outcome, PolledAll, PolledEach,
     Reader, Reconciler, Recorder, Setup, StatusWriter, Trigger, Wait, Writer,

@@ -1,125 +1,19 @@
-//! Reading from the API server, with kubectl's flags and a deadline on every call.
+//! Reading from the API server, with a deadline on every call.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use kube::{
-    Client, Config,
+    Client,
     api::{ListParams, ObjectList},
-    config::{AuthInfo, KubeConfigOptions, Kubeconfig},
     core::{Request, Status},
 };
 use serde::de::DeserializeOwned;
-use serde_json::json;
-use unwedge::internals::summary::server_time;
+use unwedge::{KubectlFlags, internals::summary::server_time};
 
 const PAGE_SIZE: u32 = 500;
 const MAX_PAGES: usize = 200;
-
-#[derive(clap::Args)]
-#[group(id = "cluster-flags")]
-#[command(next_help_heading = "Connection, as for kubectl")]
-pub struct Flags {
-    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config, else the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// The kubeconfig's cluster
-    #[arg(long, value_name = "NAME")]
-    cluster: Option<String>,
-    /// The kubeconfig's user
-    #[arg(long, value_name = "NAME")]
-    user: Option<String>,
-    /// The address of the API server
-    #[arg(short, long, value_name = "URL")]
-    server: Option<String>,
-    /// A bearer token for the API server, in place of the kubeconfig's credentials
-    #[arg(long)]
-    token: Option<String>,
-    /// The user to impersonate
-    #[arg(long = "as", value_name = "USER")]
-    as_user: Option<String>,
-    /// A group to impersonate; may be repeated
-    #[arg(long, value_name = "GROUP", requires = "as_user")]
-    as_group: Vec<String>,
-    /// The certificate of the API server's authority
-    #[arg(long, value_name = "FILE")]
-    certificate_authority: Option<String>,
-    /// The name to expect in the API server's certificate
-    #[arg(long, value_name = "NAME")]
-    tls_server_name: Option<String>,
-    /// Do not check the API server's certificate
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    insecure_skip_tls_verify: Option<bool>,
-}
-
-impl Flags {
-    /// Reads files, and contacts nothing.
-    pub async fn config(&self) -> Result<Config> {
-        let (context, cluster, user) = (self.context.clone(), self.cluster.clone(), self.user.clone());
-        let is_chosen = self.kubeconfig.is_some() || context.is_some() || cluster.is_some() || user.is_some();
-        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let mut config = match file {
-            Ok(file) if is_chosen || file.current_context.as_ref().is_some_and(|name| !name.is_empty()) => {
-                self.load(file, KubeConfigOptions { context, cluster, user }).await?
-            }
-            Err(error) if is_chosen => return Err(error).context("cannot read the kubeconfig"),
-            _ if self.server.is_some() => {
-                let bare = json!({
-                    "clusters": [{"name": "", "cluster": {}}],
-                    "contexts": [{"name": "", "context": {"cluster": ""}}],
-                    "current-context": "",
-                });
-                self.load(serde_json::from_value(bare)?, KubeConfigOptions::default()).await?
-            }
-            unusable => Config::incluster().map_err(|_| {
-                let why =
-                    unusable.map_or_else(anyhow::Error::from, |_| anyhow!("the kubeconfig has no current context"));
-                why.context("no cluster is set; pass --kubeconfig, --context or --server, or --url for an operator")
-            })?,
-        };
-        let auth = &mut config.auth_info;
-        if let Some(token) = &self.token {
-            let (impersonate, impersonate_groups) = (auth.impersonate.take(), auth.impersonate_groups.take());
-            *auth =
-                AuthInfo { token: Some(token.trim().into()), impersonate, impersonate_groups, ..Default::default() };
-        }
-        if self.as_user.is_some() {
-            (auth.impersonate, auth.impersonate_groups) = (self.as_user.clone(), Some(self.as_group.clone()));
-        }
-        // As in kubectl, credentials travel only over TLS.
-        if config.cluster_url.scheme_str() != Some("https") {
-            config.auth_info = AuthInfo {
-                impersonate: auth.impersonate.take(),
-                impersonate_groups: auth.impersonate_groups.take(),
-                ..Default::default()
-            };
-        }
-        Ok(config)
-    }
-
-    async fn load(&self, mut file: Kubeconfig, options: KubeConfigOptions) -> Result<Config> {
-        if let Some(user) = &options.user {
-            ensure!(file.auth_infos.iter().any(|it| it.name == *user), "the kubeconfig has no user {user}");
-        }
-        for cluster in file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
-            if let Some(server) = &self.server {
-                cluster.server =
-                    Some(if server.contains("://") { server.clone() } else { format!("https://{server}") });
-            }
-            if self.certificate_authority.is_some() {
-                cluster.certificate_authority = self.certificate_authority.clone();
-                (cluster.certificate_authority_data, cluster.insecure_skip_tls_verify) = (None, None);
-            }
-            cluster.tls_server_name = self.tls_server_name.clone().or(cluster.tls_server_name.take());
-            cluster.insecure_skip_tls_verify = self.insecure_skip_tls_verify.or(cluster.insecure_skip_tls_verify);
-        }
-        Config::from_custom_kubeconfig(file, &options).await.context("cannot use the kubeconfig")
-    }
-}
 
 pub struct Cluster {
     pub client: Client,
@@ -128,9 +22,9 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn connect(mut config: Config, deadline: Duration) -> Result<Self> {
+    pub async fn connect(flags: &KubectlFlags, deadline: Duration) -> Result<Self> {
+        let config = flags.config().await?;
         let server = config.cluster_url.authority().map(|at| at.as_str().rsplit('@').next().unwrap_or_default().into());
-        config.default_retry = false;
         // A credential plugin runs here, and blocks. Unlike the runtime's, a plain thread does not hold up the exit.
         let (runtime, (sender, made)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
         std::thread::spawn(move || {
@@ -138,8 +32,9 @@ impl Cluster {
             sender.send(Client::try_from(config)).ok();
         });
         let late = |_| anyhow!("the kubeconfig's credential plugin took over {deadline:?}; raise --request-timeout");
-        let client =
-            tokio::time::timeout(deadline, made).await.map_err(late)??.context("cannot use the credentials")?;
+        let made = tokio::time::timeout(deadline, made).await.map_err(late)??;
+        // Unlike kube's own text, this leaves out what the plugin printed as its credential.
+        let client = made.map_err(|error| anyhow!("cannot use the credentials: {}", unwedge::Error::new(error)))?;
         Ok(Self { client, server: server.unwrap_or_default(), deadline })
     }
 
@@ -153,7 +48,7 @@ impl Cluster {
                 bail!("{server} does not accept your credentials; log in again, or check --token")
             }
             Ok(Err(kube::Error::Api(status))) => bail!("{}", status.message),
-            Ok(Err(error)) => bail!("the call to {server} failed: {}; {advice}", anyhow!(error).root_cause()),
+            Ok(Err(error)) => bail!("the call to {server} failed: {}; {advice}", unwedge::Error::new(error)),
             Err(_) => bail!("{server} gave no answer within {deadline:?}; {advice}"),
         }
     }

@@ -34,7 +34,7 @@ struct Options {
     #[command(flatten)]
     statusz: statusz::Flags,
     #[command(flatten)]
-    cluster: cluster::Flags,
+    cluster: unwedge::KubectlFlags,
 }
 
 /// As kubectl reads it, but that 0 is not for ever.

@@ -34,7 +34,7 @@ pub async fn run(Args { namespace, all_namespaces, options }: Args) -> Result<Ex
     let report = match options.statusz.open(options.request_timeout)? {
         Some(statusz) => Report::of_status(&statusz.get(&[]).await?),
         None => {
-            let cluster = Cluster::connect(options.cluster.config().await?, options.request_timeout).await?;
+            let cluster = Cluster::connect(&options.cluster, options.request_timeout).await?;
             Report::of_survey(Survey::of_all(&cluster, namespace.as_deref().filter(|_| !all_namespaces)).await?)
         }
     };

@@ -123,6 +123,10 @@ fn some_of(names: &[String], count: usize) -> String {
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
+    // An operator has one set of them.
+    if noun == "settings" {
+        return "the settings".into();
+    }
     let ending = match count {
         1 => "",
         _ if noun.ends_with("ch") => "es",

@@ -66,7 +66,8 @@ impl Args {
             Some(resource) => resource,
             None => {
                 let discover = async {
-                    Kind::discover(&Cluster::connect(config?, self.options.request_timeout).await?, kind).await
+                    Kind::discover(&Cluster::connect(&self.options.cluster, self.options.request_timeout).await?, kind)
+                        .await
                 };
                 let known = resources().map(String::as_str).collect::<Vec<_>>().join(", ");
                 discover
@@ -91,7 +92,7 @@ impl Args {
 
     async fn ask_cluster(&self, kind: &str, name: &str) -> Result<Explanation> {
         let name = path_segment(name).map_err(|why| anyhow!("{name:?}: {why}"))?;
-        let cluster = Cluster::connect(self.options.cluster.config().await?, self.options.request_timeout).await?;
+        let cluster = Cluster::connect(&self.options.cluster, self.options.request_timeout).await?;
         let kind = Kind::discover(&cluster, kind).await?;
         let namespace =
             kind.namespaced.then(|| self.namespace.as_deref().unwrap_or(cluster.client.default_namespace()));

@@ -32,7 +32,12 @@ impl Fault {
         if error.is::<kube::client::AuthError>() {
             return Self::no_credentials(Error::internal(error::chain(error)));
         }
-        Self::lost(&error::chain(error))
+        let mut fault = Self::lost(&error::chain(error));
+        if error::sources(error).any(|it| matches!(it.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))) {
+            fault.fix =
+                Some("check the kubeconfig's certificate-authority and server, and this machine's clock".into());
+        }
+        fault
     }
 
     pub fn lost(what: &str) -> Self {

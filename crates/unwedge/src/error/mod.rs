@@ -4,7 +4,7 @@ mod render;
 
 use std::{borrow::Cow, error::Error as StdError, fmt, panic::Location, time::Duration};
 
-pub(crate) use render::{chain, clipped, without_values};
+pub(crate) use render::{chain, clipped, sources, without_values};
 
 use crate::status::State;
 
@@ -180,7 +180,7 @@ impl Error {
     }
 
     pub(crate) fn sources(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-        render::sources(&*self.0.source)
+        sources(&*self.0.source)
     }
 }
 

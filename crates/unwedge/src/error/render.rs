@@ -8,7 +8,7 @@ type Source<'a> = &'a (dyn StdError + 'static);
 const MAX_DEPTH: usize = 32;
 const MAX_TEXT_BYTES: usize = 2048;
 
-pub(super) fn sources(error: Source<'_>) -> impl Iterator<Item = Source<'_>> {
+pub(crate) fn sources(error: Source<'_>) -> impl Iterator<Item = Source<'_>> {
     iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
         // Its `source` skips the error that it wraps.
         Some(io) => io.get_ref().map(|inner| inner as Source<'_>),

@@ -106,6 +106,13 @@ mod tests {
         }
     }
 
+    /// Two releases that run side by side must agree on this.
+    #[test]
+    fn a_keys_lease_does_not_drift() {
+        assert_eq!(Bucket::of(&Key::namespaced("shop", "web"), 251).lease_name("a"), "a-bucket-183-of-251");
+        assert_eq!(Bucket::of(&Key::from("node"), 251).lease_name("a"), "a-bucket-239-of-251");
+    }
+
     #[test]
     fn keys_that_are_much_alike_spread_evenly() {
         for count in [2, 3, 4, 8, 12, 16, 100, 256] {

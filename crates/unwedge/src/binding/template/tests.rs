@@ -52,6 +52,16 @@ fn settle<const N: usize>(workload: &mut Value, wishes: [(&str, Option<Inject>);
 }
 
 #[test]
+fn the_stored_format_does_not_drift() {
+    let stored = r#"{"deployment.apps":{"a":[{"at":["spec","containers",{"name":"app"},"env"],"value":[]},{"at":["spec","containers",{"name":"app"},"env",{"name":"A"}],"value":{"name":"A","value":"1"}}]}}"#;
+    let mut bound = app(json!({}));
+    settle(&mut bound, [("a", pushing("A", "1"))]);
+    assert_eq!(bound["spec"]["template"]["metadata"]["annotations"][ANNOTATION], stored);
+    settle(&mut bound, []);
+    assert_eq!(bound, app(json!({})));
+}
+
+#[test]
 fn the_workloads_own_values_win_and_outlive_the_binding() {
     let own = app(json!({"image": "mine", "args": ["a"], "env": [variable("SAME", "1"), variable("OTHER", "mine")]}));
     let mut bound = own.clone();

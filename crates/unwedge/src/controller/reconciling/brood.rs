@@ -229,9 +229,18 @@ fn wanted(mut child: Value, api_type: &ApiType, owner: &Entry, is_remote: bool) 
             child["data"][name] = json!(ByteString(text.as_str().unwrap_or_default().into()));
         }
     } else {
-        child.sort_all_objects();
-        let hash = digest(&SHA256, child.to_string().as_bytes());
-        child["metadata"]["annotations"][APPLIED_HASH] = json!(ByteString(hash.as_ref()[..18].into()));
+        child["metadata"]["annotations"][APPLIED_HASH] = applied_hash(&mut child);
     }
     child
+}
+
+fn applied_hash(child: &mut Value) -> Value {
+    child.sort_all_objects();
+    json!(ByteString(digest(&SHA256, child.to_string().as_bytes()).as_ref()[..18].into()))
+}
+
+/// Another hash would have an upgrade write every child again.
+#[test]
+fn the_stored_hash_does_not_drift() {
+    assert_eq!(applied_hash(&mut json!({"metadata": {}, "data": {"b": "2", "a": "é"}})), "8LNM4sper8Wrsbbb0HSAnl1x");
 }
