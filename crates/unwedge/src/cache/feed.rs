@@ -215,6 +215,12 @@ impl Feed {
         Ok(found)
     }
 
+    /// How far the watch that covers `home` has come.
+    pub fn position(&self, home: Option<&str>, subscribe: Subscribe<'_>) -> Result<String> {
+        self.know_members(home, subscribe)?;
+        Ok(self.shard(home)?.read(subscribe)?.store.position().to_owned())
+    }
+
     /// Whether the server has the type. Any other trouble leaves that unknown.
     pub fn is_served(&self, home: Option<&str>, subscribe: Subscribe<'_>) -> Result<bool> {
         self.know_members(None, subscribe)?;

@@ -28,7 +28,7 @@ struct Deleted {
 #[derive(Default)]
 pub(super) struct Overlay {
     /// The resourceVersion that the watch has reached.
-    position: String,
+    pub position: String,
     pub written: HashMap<Key, Written>,
     deleted: HashMap<Box<str>, Deleted>,
 }

@@ -54,6 +54,11 @@ impl Store {
         self.objects.len()
     }
 
+    /// The resourceVersion that the watch has reached.
+    pub fn position(&self) -> &str {
+        &self.overlay.position
+    }
+
     /// As the watch last saw it.
     pub fn watched(&self, key: &Key) -> Option<&Arc<Entry>> {
         self.objects.get(key)

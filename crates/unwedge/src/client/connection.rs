@@ -43,6 +43,7 @@ const PING_EVERY: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(8);
 /// The server allows 100 streams a connection, and the 101st would wait in silence for a watch to end.
 const STREAMS_PER_CONNECTION: usize = 80;
+const STREAM_WINDOW: u32 = 512 << 10;
 /// rustls asks for 4 KiB at a time, which would take three system calls for one Pod.
 const READ_BYTES: usize = 64 << 10;
 
@@ -115,7 +116,9 @@ fn pool(dialer: Dialer<Secured>) -> Pool {
         .http2_keep_alive_timeout(PING_TIMEOUT)
         .http2_keep_alive_while_idle(true)
         // What has arrived and is not yet read stays in memory, so a list must not run far ahead of its reader.
-        .http2_initial_stream_window_size(512 << 10)
+        .http2_initial_stream_window_size(STREAM_WINDOW)
+        // Answers that nobody reads, as when they are passed on to a slow client, must not starve the others.
+        .http2_initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32)
         // Most objects then arrive in one piece.
         .http2_max_frame_size(128 << 10)
         .build(dialer)

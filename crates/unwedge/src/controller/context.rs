@@ -122,6 +122,10 @@ impl Context {
         self.read(feed, || feed.is_served(self.key.namespace(), &mut |topic| self.subscribe(topic)))
     }
 
+    pub(super) fn position(&self, feed: &Arc<Feed>) -> Result<String> {
+        self.read(feed, || feed.position(self.key.namespace(), &mut |topic| self.subscribe(topic)))
+    }
+
     pub(super) fn is_pass(&self) -> bool {
         self.purpose == Purpose::Pass
     }

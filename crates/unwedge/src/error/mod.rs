@@ -179,6 +179,11 @@ impl Error {
         self.0.reason.unwrap_or(reason::FAILED)
     }
 
+    /// Whether a write found another version than was read. The pass then runs again, and nobody need hear of it.
+    pub fn is_lost_race(&self) -> bool {
+        self.0.retry == Retry::Conflict
+    }
+
     pub(crate) fn sources(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
         sources(&*self.0.source)
     }

@@ -58,6 +58,16 @@ impl<T> Reader<T> {
         cx.is_served(&self.feed).map_err(|error| error.at(origin))
     }
 
+    /// The resourceVersion that the watch has reached: later reads show every change up to it. It is for telling
+    /// whether this cache has seen what another replica has. Its advance wakes nothing.
+    ///
+    /// Where each namespace has a watch of its own, it is that of the pass's key.
+    #[track_caller]
+    pub fn resource_version(&self, cx: &Context) -> Result<String> {
+        let origin = Origin::caller();
+        cx.position(&self.feed).map_err(|error| error.at(origin))
+    }
+
     #[track_caller]
     fn select(&self, cx: &Context, query: &Query, lookup: Lookup<'_>) -> Result<Vec<Cached<T>>> {
         let origin = Origin::caller();
