@@ -224,7 +224,7 @@ spec:
     - {name: Limit, type: string, jsonPath: .status.limitsSummary}
     schema:
       openAPIV3Schema:
-        description: Limits for a whole subtree. They are stored, and not enforced.
+        description: Limits for a whole subtree.
         type: object
         properties:
           apiVersion: {type: string}
@@ -240,6 +240,10 @@ spec:
                   anyOf: [{type: integer}, {type: string}]
                   pattern: '^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$'
                   x-kubernetes-int-or-string: true
+              scopeSelector:
+                description: Not supported. It is kept where a fork of HNC stored it, and that quota is not enforced.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
             properties:

@@ -7,6 +7,8 @@
 //! | [`plugin`] | `kubectl-hns` | Yes |
 //! | `rules` | What admission allows | No |
 //! | `objects` | Which source goes where, and what a copy holds | No |
+//! | `quotas` | Quantities, limits, and the ledger of a subtree | No |
+//! | `listing` | What a request for a subtree's objects asks for | No |
 //! | `forest` | Ancestry, halting, and the labels that follow from them | No |
 //! | [`api`] | The types of `hnc.x-k8s.io/v1alpha2` | No |
 //!
@@ -14,10 +16,12 @@
 
 pub mod api;
 mod forest;
+mod listing;
 pub mod manager;
 #[cfg(test)]
 mod model;
 mod objects;
 pub mod plugin;
+mod quotas;
 mod rules;
 mod switches;

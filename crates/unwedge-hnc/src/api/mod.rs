@@ -87,7 +87,7 @@ kind! {
     HncConfiguration, "HNCConfiguration", "hncconfigurations", ClusterResourceScope, ConfigSpec, ConfigStatus
 }
 kind! {
-    /// Limits for a whole subtree. The manager does not enforce them.
+    /// Limits for a whole subtree.
     HierarchicalResourceQuota, "HierarchicalResourceQuota", "hierarchicalresourcequotas", NamespaceResourceScope,
     QuotaSpec, QuotaStatus
 }
@@ -238,14 +238,21 @@ pub struct ResourceStatus {
 pub type Quantities = BTreeMap<String, serde_json::Value>;
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct QuotaSpec {
     pub hard: Quantities,
+    /// A fork of HNC has it. A quota that was stored with one is not enforced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope_selector: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct QuotaStatus {
     pub hard: Quantities,
     pub used: Quantities,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub requests_summary: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub limits_summary: String,
 }

@@ -66,9 +66,15 @@ pub struct Flags {
     /// Log at the level debug
     #[arg(long)]
     debug_logs: bool,
-    /// Reported as a problem, since quotas are not enforced
+    /// Count and enforce HierarchicalResourceQuotas
     #[arg(long)]
     pub enable_hrq: bool,
+    /// How often their usage is summed anew, beside on each change; 0 for never
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = interval)]
+    pub hrq_sync_interval: std::time::Duration,
+    /// Serve the API resources.hnc.x-k8s.io, for `kubectl hns get`
+    #[arg(long)]
+    pub enable_subtree_listing: bool,
     #[command(flatten)]
     _idle: Idle,
 }
@@ -78,8 +84,6 @@ pub struct Flags {
 struct Idle {
     #[arg(long, hide = true)]
     apiserver_qps_throttle: Option<u32>,
-    #[arg(long, hide = true)]
-    hrq_sync_interval: Option<String>,
     #[arg(long, hide = true)]
     leader_election_id: Option<String>,
     #[arg(long, hide = true)]
@@ -95,6 +99,11 @@ struct Idle {
 fn name(text: &str) -> Result<String, &'static str> {
     let name = syntax::is_namespace_name(text).then(|| text.into());
     name.ok_or("use up to 63 lower-case letters, digits and inner dashes")
+}
+
+fn interval(text: &str) -> Result<std::time::Duration, &'static str> {
+    let parsed = if text == "0" { "0s" } else { text }.parse::<jiff::SignedDuration>().ok();
+    parsed.and_then(|it| it.try_into().ok()).ok_or("write it as 30s or 2m, or as 0 for never")
 }
 
 impl Flags {

@@ -7,7 +7,8 @@
 //! | `hierarchy` | Namespaces | The leader |
 //! | `anchor` | Anchors | The leader |
 //! | `copy-TYPE` | Namespaces | The leader |
-//! | `quotas`, with `--enable-hrq` | That flag | The leader |
+//! | `quota`, with `--enable-hrq` | Namespaces | The leader |
+//! | `quota-ledger`, with `--enable-hrq` | Namespaces that have limits | The leader |
 
 mod admission;
 mod anchors;
@@ -15,6 +16,7 @@ mod discovery;
 mod finalizers;
 mod flags;
 mod hierarchy;
+mod listing;
 mod manifests;
 mod metrics;
 mod propagation;
@@ -125,7 +127,10 @@ fn operator(flags: &Flags) -> Operator {
         });
     }
     if flags.enable_hrq {
-        op.controller(quotas::CONTROLLER, quotas::Unenforced::new);
+        quotas::declare(&mut op, &later, flags.hrq_sync_interval);
+    }
+    if flags.enable_subtree_listing {
+        listing::declare(&mut op, &later);
     }
     op.controller(summary::CONTROLLER, move |c| summary::Summary::new(c, &later.get()));
     op

@@ -42,6 +42,7 @@ impl Spread<'_> {
             || !meta.finalizers.is_empty()
             || (self.r#type.is("", "secrets") && PRIVATE_SECRETS.iter().any(|private| object.r#type == *private))
             || (self.r#type.is("", "configmaps") && LOCAL_CONFIG_MAPS.contains(&object.name()))
+            || (self.r#type.is("", "resourcequotas") && object.name() == crate::quotas::GENERATED)
             || meta.annotations.contains_key(OPENSHIFT_MARK)
             || self.policy.nopropagation_labels.iter().any(|(key, value)| meta.labels.get(key) == Some(value));
         if stays || !self.mode.propagates() {

@@ -46,7 +46,7 @@ pub struct Connection {
     #[arg(long, global = true)]
     insecure_skip_tls_verify: bool,
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
-    request_timeout: Option<Duration>,
+    pub request_timeout: Option<Duration>,
     #[arg(long, global = true, hide = true)]
     cache_dir: Option<PathBuf>,
     #[arg(long, global = true, hide = true)]

@@ -5,6 +5,7 @@ mod config;
 mod connection;
 mod describe;
 mod edit;
+mod get;
 mod output;
 mod quotas;
 mod tree;
@@ -45,6 +46,8 @@ enum Command {
     Tree(tree::Tree),
     /// List hierarchical quotas
     Hrq(quotas::Hrq),
+    /// List the objects of a type in the namespace of -n and all below it
+    Get(get::Get),
     /// Show or change which types are propagated
     #[command(subcommand)]
     Config(config::Config),
@@ -80,6 +83,7 @@ async fn run(Cli { command, connection }: Cli) -> Result<()> {
         Command::Describe(describe) => describe.run(&connection.open().await?).await,
         Command::Tree(tree) => tree.run(&connection).await,
         Command::Hrq(hrq) => hrq.run(&connection).await,
+        Command::Get(get) => get.run(connection).await,
         Command::Config(config) => config.run(&connection.open().await?).await,
         Command::Version => {
             say(format!("{PROGRAM} {VERSION}"));

@@ -8,7 +8,10 @@ use super::{
     connection::Connection,
     output::{Output, age, table},
 };
-use crate::api::{HierarchicalResourceQuota, QuotaStatus};
+use crate::{
+    api::{HierarchicalResourceQuota, Quantities, QuotaStatus},
+    quotas::{self, Amounts},
+};
 
 #[derive(clap::Args)]
 pub struct Hrq {
@@ -54,12 +57,10 @@ impl Hrq {
     }
 }
 
+/// HNC v1.1.0 stored none.
 fn summary(status: &QuotaStatus, of_limits: bool) -> String {
-    let text = |quantity: &serde_json::Value| quantity.as_str().map_or_else(|| quantity.to_string(), String::from);
-    let shown = status.hard.iter().filter(|(resource, _)| resource.starts_with("limits.") == of_limits);
-    let used = |resource| status.used.get(resource).map_or("0".into(), text);
-    shown
-        .map(|(resource, hard)| format!("{resource}: {}/{}", used(resource), text(hard)))
-        .collect::<Vec<_>>()
-        .join(", ")
+    let amounts = |stored: &Quantities| -> Amounts {
+        stored.iter().filter_map(|(resource, it)| Some((resource.clone(), it.try_into().ok()?))).collect()
+    };
+    quotas::summary(&amounts(&status.hard), &amounts(&status.used), of_limits)
 }

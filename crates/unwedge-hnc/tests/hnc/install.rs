@@ -141,9 +141,8 @@ pub async fn as_a_pair(stopped: &TestOperator, admin: &User) -> Result<()> {
     admin.create("Role top/lost", json!({})).await?;
     admin.inherits("Role low/lost", "top").await?;
     idle(&leader).await?;
-    let status = leader.status().await?;
-    let quotas = status.causes.iter().find(|it| it.reason == "QuotasNotEnforced").context("no word of quotas")?;
-    assert!(quotas.examples[0].message.contains("enforces and counts no HierarchicalResourceQuota"));
+    admin.create("Quota top/cap", json!({"spec": {"hard": {"pods": 1}}})).await?;
+    admin.has("ResourceQuota low/hrq.hnc.x-k8s.io", "/spec/hard", json!({"pods": "1"})).await?;
     assert!(!reasons(&leader).await?.contains(&"WebhooksOff".into()));
     assert_eq!(leader.get(leader.plain_endpoint(), "/statusz").await?.code, 200);
     metrics(&leader).await
