@@ -7,6 +7,7 @@ mod operators {
     pub mod lifecycle;
     pub mod mistakes;
     pub mod outside;
+    pub mod planted;
     pub mod readers;
     pub mod replicas;
     pub mod run_time;
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
         name if let Some(variant) = name.strip_prefix("settings/") => operators::settings::add(&mut op, variant),
         name if let Some(variant) = name.strip_prefix("certs/") => operators::certs::add(&mut op, variant),
         name if let Some(variant) = name.strip_prefix("webhooks/") => operators::webhooks::add(&mut op, variant),
+        name if let Some(variant) = name.strip_prefix("planted/") => operators::planted::add(&mut op, variant),
         mistake => mistakes::add(&mut op, mistake),
     }
     op.main()

@@ -3,17 +3,20 @@
 use std::{num::NonZero, process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser};
 use comfy_table::{Table, presets};
 use futures::{StreamExt, stream};
-use unwedge_testkit::drill::{self, Drill, Drills, Outcome};
+use unwedge_testkit::{
+    converge::{Check, Convergence, Field, Report, Scenario},
+    drill::{self, Drills, Outcome},
+};
 
 use crate::{
     output::{Format, remark, say, say_json},
     package,
 };
 
-/// Run an operator through faults of the cluster, and time how it reports them and heals. Exits 1 on a miss
+/// Run an operator through faults of the cluster, time how it reports them and heals, and check that it converges. Exits 1 on a miss
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -21,9 +24,12 @@ pub struct Args {
     /// How long each fault lasts
     #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = crate::duration::parse)]
     fault_duration: Duration,
-    /// Run only these drills
+    /// Run only these drills and convergence checks
     #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',', value_parser = drill_name())]
-    only: Vec<&'static Drill>,
+    only: Vec<String>,
+    /// A field that is random by design, which the convergence checks leave out, such as Secret:/data/password
+    #[arg(long, value_name = "KIND:/POINTER")]
+    ignore: Vec<Field>,
     /// Serve metrics with TLS and reviews, and check that they stay readable through each fault
     #[arg(long)]
     secure_metrics: bool,
@@ -35,37 +41,53 @@ pub struct Args {
     output: Format,
 }
 
-fn drill_name() -> impl TypedValueParser<Value = &'static Drill> {
-    let names = drill::ALL.iter().map(|drill| PossibleValue::new(drill.name).help(drill.fault));
-    PossibleValuesParser::new(names).try_map(|name| drill::named(&name))
+fn drill_name() -> PossibleValuesParser {
+    let drills = drill::ALL.iter().map(|drill| PossibleValue::new(drill.name).help(drill.fault));
+    let faults =
+        ["It is killed after each write in turn", "Each watch is delayed in turn", "Each step is skipped in turn"];
+    let checks =
+        Check::FAULTS.into_iter().zip(faults).map(|(check, fault)| PossibleValue::new(check.name()).help(fault));
+    PossibleValuesParser::new(drills.chain(checks))
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let built = args.package.build().await?;
     let folder = built.samples_path.display();
     ensure!(!built.samples.is_empty(), "a drill needs objects to reconcile; put some in {folder}");
-    let operator = if args.secure_metrics { built.operator.secure_metrics() } else { built.operator };
-    let drills = Drills::new(operator, built.samples).fault_duration(args.fault_duration);
-    // What would fail every drill alike is said once.
-    drills.rehearse().await?;
+    let is_chosen = |name: &str| args.only.is_empty() || args.only.iter().any(|only| only == name);
 
-    let is_chosen = |drill: &&Drill| args.only.is_empty() || args.only.iter().any(|only| only.name == drill.name);
-    let chosen: Vec<_> = drill::ALL.iter().filter(is_chosen).collect();
-    remark(format!(
-        "Drills: {}. Faults last {:?}; up to {} run at once.",
-        chosen.len(),
-        args.fault_duration,
-        args.jobs
-    ));
-    let running = stream::iter(&chosen).map(|drill| drills.run(drill)).buffer_unordered(args.jobs.get());
-    let finished = running.inspect(|outcome| remark(format!("{}: {}", outcome.name, verdict(outcome))));
-    let mut outcomes: Vec<_> = finished.collect().await;
-    outcomes.sort_by_key(|outcome| chosen.iter().position(|drill| drill.name == outcome.name));
+    let (chosen, mut outcomes): (Vec<_>, _) = (drill::ALL.iter().filter(|it| is_chosen(it.name)).collect(), Vec::new());
+    if !chosen.is_empty() {
+        let operator = built.operator.clone();
+        let operator = if args.secure_metrics { operator.secure_metrics() } else { operator };
+        let drills = Drills::new(operator, built.samples.clone()).fault_duration(args.fault_duration);
+        // What would fail every drill alike is said once.
+        drills.rehearse().await?;
+        let (count, duration, jobs) = (chosen.len(), args.fault_duration, args.jobs);
+        remark(format!("Drills: {count}. Faults last {duration:?}; up to {jobs} run at once."));
+        let running = stream::iter(&chosen).map(|drill| drills.run(drill)).buffer_unordered(jobs.get());
+        outcomes = running.inspect(|outcome| remark(format!("{}: {}", outcome.name, verdict(outcome)))).collect().await;
+        outcomes.sort_by_key(|outcome| chosen.iter().position(|drill| drill.name == outcome.name));
+        if args.output == Format::Text {
+            print_text(&outcomes)?;
+        }
+    }
 
-    let passed = outcomes.iter().all(Outcome::passed);
-    match args.output {
-        Format::Text => print_text(&outcomes)?,
-        Format::Json => print_json(&outcomes, passed, args.fault_duration)?,
+    // After the drills, whose times their work would spoil.
+    let (checks, mut report): (Vec<_>, _) =
+        (Check::FAULTS.into_iter().filter(|it| is_chosen(it.name())).collect(), None);
+    if !checks.is_empty() {
+        remark("Convergence checks: a clean run, then one for each fault.");
+        let convergence = Convergence::new(built.operator, Scenario::of_samples(built.samples)).only(&checks);
+        let convergence = args.ignore.into_iter().fold(convergence, Convergence::ignore);
+        report = Some(convergence.on_run(|run| remark(run)).run().await?);
+    }
+
+    let passed = outcomes.iter().all(Outcome::passed) && report.as_ref().is_none_or(Report::passed);
+    match (args.output, report) {
+        (Format::Text, None) => {}
+        (Format::Text, Some(report)) => format!("\n{report}").lines().try_for_each(say)?,
+        (Format::Json, report) => print_json(&outcomes, report, passed, args.fault_duration)?,
     }
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -78,14 +100,15 @@ fn verdict(outcome: &Outcome) -> &'static str {
     }
 }
 
-fn print_json(outcomes: &[Outcome], passed: bool, fault_duration: Duration) -> Result<()> {
+fn print_json(outcomes: &[Outcome], report: Option<Report>, passed: bool, fault_duration: Duration) -> Result<()> {
     let mut drills = Vec::new();
     for outcome in outcomes {
         let mut drill = serde_json::to_value(outcome)?;
         drill["result"] = verdict(outcome).into();
         drills.push(drill);
     }
-    say_json(&serde_json::json!({"passed": passed, "faultDuration": fault_duration.as_secs_f64(), "drills": drills}))
+    let (seconds, runs) = (fault_duration.as_secs_f64(), report.unwrap_or_default().runs);
+    say_json(&serde_json::json!({"passed": passed, "faultDuration": seconds, "drills": drills, "convergence": runs}))
 }
 
 fn print_text(outcomes: &[Outcome]) -> Result<()> {

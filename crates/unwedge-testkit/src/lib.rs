@@ -23,6 +23,7 @@
 
 mod binaries;
 pub mod checks;
+pub mod converge;
 mod documents;
 pub mod drill;
 mod host;

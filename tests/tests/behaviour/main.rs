@@ -4,6 +4,7 @@ mod authoring;
 mod certs;
 mod children;
 mod command_line;
+mod convergence;
 mod endpoints;
 mod family;
 mod hooks;

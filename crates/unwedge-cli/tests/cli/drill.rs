@@ -32,10 +32,26 @@ async fn an_operator_that_asks_for_a_restart_misses() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_example_converges_on_its_samples_alone() -> Result<()> {
+    let desk = Desk::new()?;
+    let ended = desk.run(&["drill", "-p=greeter", "--only=converge-kill,converge-lag,converge-skip"]).await?;
+    assert_eq!(ended.code, Some(0), "{ended:#?}");
+    for line in [
+        r#"killed after the create of configmaps default/world-card in "apply them again": same"#,
+        "with the watch of greetings.example.unwedge.dev delayed: same",
+        r#"blind during "delete them" and "apply them again": same"#,
+    ] {
+        assert!(ended.stderr.contains(line), "{ended:#?}");
+    }
+    desk.is_left_clean().await
+}
+
+#[tokio::test]
 async fn bad_input_is_refused_before_any_drill() -> Result<()> {
     let desk = Desk::new()?;
     desk.run(&["drill", "--only", "rbac"]).await?.assert_fails_with("rbac-all");
     desk.run(&["drill", "--fault-duration", "60"]).await?.assert_fails_with("with its unit, such as 90s");
+    desk.run(&["drill", "--ignore", "data.password"]).await?.assert_fails_with("such as Secret:/data/password");
     let empty = desk.file("empty.yaml", "")?;
     desk.run(&["drill", "-p=greeter", "--samples", &empty]).await?.assert_fails_with("needs objects to reconcile");
     Ok(())

@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf, process::Command, sync::Arc};
 
 use anyhow::Result;
 
-use super::{TestOperator, install::Install};
+use super::{TestOperator, install::Install, webhooks};
 use crate::{ControlPlane, host};
 
 /// The options of a [`TestOperator`].
@@ -19,6 +19,8 @@ pub struct OperatorBuilder {
     pub(super) quiet: bool,
     /// Whether the admin can write while the webhooks do not answer.
     pub(crate) spares_admin: bool,
+    /// The same for validating webhooks alone.
+    pub(crate) validators_spare_admin: bool,
     plane: Option<ControlPlane>,
     controller_manager: bool,
     env: Vec<(OsString, OsString)>,
@@ -34,6 +36,7 @@ impl OperatorBuilder {
             text_logs: false,
             quiet: false,
             spares_admin: false,
+            validators_spare_admin: false,
             plane: None,
             controller_manager: false,
             env: Vec::new(),
@@ -101,7 +104,10 @@ impl OperatorBuilder {
 
     /// Applies the manifests, but leaves it to [`TestOperator::run`] to start the operator.
     pub async fn install(self) -> Result<TestOperator> {
-        let manifests = Install::manifests(&self).await?;
+        let mut manifests = Install::manifests(&self).await?;
+        if self.validators_spare_admin {
+            manifests.iter_mut().filter(|manifest| !webhooks::is_mutating(manifest)).for_each(webhooks::spare_admin);
+        }
         let plane = match &self.plane {
             Some(plane) => plane.clone(),
             None => ControlPlane::start().await?,

@@ -23,7 +23,7 @@ pub(super) async fn wire(plane: &ControlPlane, manifests: &mut [DynamicObject]) 
 
 /// Validators no longer see the admin's requests. Mutators do, since samples may need their defaults, and fail open.
 pub(super) fn spare_admin(manifest: &mut DynamicObject) {
-    let is_mutating = manifest.types.as_ref().is_some_and(|types| types.kind.starts_with("Mutating"));
+    let is_mutating = is_mutating(manifest);
     for hook in manifest.data.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
         if is_mutating {
             (hook["failurePolicy"], hook["timeoutSeconds"]) = (json!("Ignore"), json!(1));
@@ -34,6 +34,10 @@ pub(super) fn spare_admin(manifest: &mut DynamicObject) {
             hook["matchConditions"] = conditions.chain([others]).collect();
         }
     }
+}
+
+pub(super) fn is_mutating(manifest: &DynamicObject) -> bool {
+    manifest.types.as_ref().is_some_and(|types| types.kind.starts_with("Mutating"))
 }
 
 /// The places in a configuration, a CRD or an APIService that name a Service and its CA.

@@ -83,15 +83,15 @@ impl ControlPlane {
         Ok(applied)
     }
 
-    async fn apply_object(&self, object: &DynamicObject) -> Result<ObjectId> {
+    pub(crate) async fn identify(&self, object: &DynamicObject) -> Result<ObjectId> {
         let kind = GroupVersionKind::try_from(object.types.as_ref().context("it has no apiVersion and kind")?)?;
         let (resource, scope) = self.resolve(&kind).await?;
         let namespace = object.namespace().filter(|name| !name.is_empty()).unwrap_or_else(|| "default".into());
-        let id = ObjectId {
-            resource,
-            namespace: (scope == Scope::Namespaced).then_some(namespace),
-            name: object.name_any(),
-        };
+        Ok(ObjectId { resource, namespace: (scope == Scope::Namespaced).then_some(namespace), name: object.name_any() })
+    }
+
+    async fn apply_object(&self, object: &DynamicObject) -> Result<ObjectId> {
+        let id = self.identify(object).await?;
         let params = PatchParams::apply(MANAGER).force().validation_strict();
         let mut request =
             Request::new(id.api(self.client()).resource_url()).patch(&id.name, &params, &Patch::Apply(()))?;

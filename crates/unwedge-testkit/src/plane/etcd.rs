@@ -4,6 +4,7 @@ use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::ControlPlane;
@@ -67,14 +68,19 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Calls etcd's JSON gateway, since not every set of binaries has etcdctl. Returns the revision.
-    async fn etcd(&self, method: &str, request: Value) -> Result<u64> {
+    /// Returns the revision.
+    pub(super) async fn etcd(&self, method: &str, request: Value) -> Result<u64> {
+        let answer: Value = self.ask_etcd(method, request).await?;
+        Ok(answer["header"]["revision"].as_str().context("etcd's answer has no revision")?.parse()?)
+    }
+
+    /// Calls etcd's JSON gateway, since not every set of binaries has etcdctl.
+    pub(super) async fn ask_etcd<T: DeserializeOwned>(&self, method: &str, request: Value) -> Result<T> {
         let url = format!("http://{}/v3/kv/{method}", self.0.etcd_port.address);
         let response = self.http().post(url).body(request.to_string()).send().await?;
         let (status, body) = (response.status(), response.text().await?);
         ensure!(status.is_success(), "etcd refused the {method}: {body}");
-        let answer: Value = serde_json::from_str(&body)?;
-        Ok(answer["header"]["revision"].as_str().context("etcd's answer has no revision")?.parse()?)
+        Ok(serde_json::from_str(&body)?)
     }
 }
 

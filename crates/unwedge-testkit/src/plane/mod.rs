@@ -7,8 +7,10 @@ mod audit;
 mod crds;
 mod etcd;
 mod helm;
+mod namespaces;
 mod pki;
 mod servers;
+mod slate;
 mod throttle;
 
 use std::{ffi::OsStr, net::SocketAddr, path::PathBuf, sync::Arc};
@@ -22,6 +24,7 @@ use kube::{Client, Config, config::Kubeconfig};
 pub use pki::ADMIN;
 use serde_json::json;
 use servers::Servers;
+pub(crate) use slate::Slate;
 pub use throttle::Throttle;
 
 use crate::{

@@ -1,0 +1,68 @@
+//! Small operators that work until something befalls them. `NAME` has its bug, and `NAME-mended` does not.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use serde_json::{from_value, json};
+use unwedge::{Children, Context, Operator, Outcome, Reader, Reconciler, Result, Watch};
+
+use crate::widget::{Widget, WidgetSpec};
+
+pub fn add(op: &mut Operator, variant: &str) {
+    let (name, has_bug) = (variant.trim_end_matches("-mended").to_owned(), !variant.ends_with("-mended"));
+    op.controller("planted", move |c| Planted {
+        name,
+        has_bug,
+        maps: c.owns(Watch::all()),
+        sources: c.reads(Watch::all()),
+    });
+}
+
+struct Planted {
+    name: String,
+    has_bug: bool,
+    maps: Children<ConfigMap>,
+    sources: Reader<Secret>,
+}
+
+impl Reconciler for Planted {
+    type Object = Widget;
+
+    async fn reconcile(&self, widget: &Widget, cx: &Context) -> Result<Outcome> {
+        let WidgetSpec { act, text, .. } = &widget.spec;
+        let is_there = self.maps.get(cx, "first")?.is_some();
+        match self.name.as_str() {
+            // It takes the first child for proof of the second.
+            "pair" if self.has_bug && is_there => cx.keep_children(),
+            "pair" => {
+                self.put(cx, "first", text).await?;
+                self.put(cx, "second", text).await?;
+            }
+            "copier" => match (self.sources.find(cx, text)?, self.maps.list(cx)?.first()) {
+                (Some(_), _) => self.put(cx, "first", text).await?,
+                // It takes a source that it has not seen yet for one that was withdrawn.
+                (None, Some(copy)) if self.has_bug => self.maps.delete(cx, copy).await?,
+                (None, _) => return Ok(Outcome::waiting("SourceMissing", "there is no such Secret")),
+            },
+            "switch" => match self.maps.list(cx)?.first() {
+                Some(child) if act == "off" => self.maps.delete(cx, child).await?,
+                None if act == "off" => {}
+                // It counts on seeing the Widget switched off before each new text.
+                Some(_) if self.has_bug => {}
+                _ => self.put(cx, "first", text).await?,
+            },
+            "dice" if is_there => {}
+            "dice" => self.put(cx, "first", &fastrand::u64(..).to_string()).await?,
+            // It writes at every look at the clock.
+            _ => {
+                self.put(cx, "first", &fastrand::u64(..).to_string()).await?;
+                return Ok(Outcome::Again(std::time::Duration::from_millis(500)));
+            }
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+impl Planted {
+    async fn put(&self, cx: &Context, name: &str, text: &str) -> Result<()> {
+        self.maps.apply(cx, from_value(json!({"metadata": {"name": name}, "data": {"text": text}}))?).await.map(drop)
+    }
+}
