@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, value_parser};
@@ -10,7 +10,7 @@ const MAX_OBJECTS: usize = 1_000_000;
 
 /// Measures unwedge beside kube-rs and controller-runtime, on a real control plane
 #[derive(Parser)]
-#[command(after_help = "Exits with 1 if --check finds a miss, and with 2 if it cannot measure.")]
+#[command(after_help = "Exits with 1 if --check or --soak finds a miss, and with 2 if it cannot measure.")]
 pub struct Args {
     /// Exit with 1 if a target is missed
     #[arg(long)]
@@ -48,6 +48,9 @@ pub struct Args {
     /// In place of the table: hnc-manager, with one subnamespace for each 20 of --objects
     #[arg(long)]
     pub(crate) hnc: bool,
+    /// Only this: two replicas under churn and random faults, for a time such as 30m. They must not grow
+    #[arg(long, value_name = "DURATION", value_parser = soak, conflicts_with_all = ["growth", "replicas", "hnc", "drills", "all", "keep"])]
+    pub(crate) soak: Option<Duration>,
     /// The table and all that can take its place
     #[arg(long)]
     pub(crate) all: bool,
@@ -90,6 +93,12 @@ pub fn choose<'a, T>(
 fn objects(text: &str) -> Result<usize, String> {
     let is_usable = |objects: &usize| (1..=MAX_OBJECTS).contains(objects) && objects.is_multiple_of(GROUP_SIZE);
     text.parse().ok().filter(is_usable).ok_or_else(|| format!("use a multiple of {GROUP_SIZE}, up to {MAX_OBJECTS}"))
+}
+
+fn soak(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.trim().parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    let is_usable = |duration: &Duration| (120..=24 * 3600).contains(&duration.as_secs());
+    duration.filter(is_usable).ok_or("write a duration from 2m to 24h with its unit, such as 30m")
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ mod programs;
 mod replicas;
 mod report;
 mod setup;
+mod soak;
 mod spread;
 mod stage;
 mod table;
@@ -26,6 +27,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     report::prepare_folder(&args)?;
     if cfg!(debug_assertions) {
         progress("this is a debug build, whose figures mean nothing; add --release");
+    }
+    if let Some(duration) = args.soak {
+        return Ok(ExitCode::from(u8::from(soak::run(&args, duration).await?.publish(&args)?)));
     }
     let mut has_miss = false;
     if args.keep {

@@ -9,7 +9,8 @@ use crate::{Args, progress};
 
 const GO_MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/contenders/controller-runtime");
 /// Naming the benchmark too keeps the features of dependencies as they were built for it.
-const PACKAGES: [&str; 4] = ["-punwedge-bench", "-punwedge-hnc", "-punwedge-bench-ours", "-punwedge-bench-kube"];
+const PACKAGES: [&str; 5] =
+    ["-ptomcat-operator", "-punwedge-bench", "-punwedge-hnc", "-punwedge-bench-ours", "-punwedge-bench-kube"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {
@@ -18,6 +19,7 @@ pub enum Program {
     Webhook,
     Cache,
     Hnc,
+    Tomcat,
     Kube,
     KubeMimalloc,
     Floor,
@@ -31,6 +33,7 @@ impl Program {
             Self::Webhook => "bench-webhook",
             Self::Cache => "bench-cache",
             Self::Hnc => "hnc-manager",
+            Self::Tomcat => "tomcat-operator",
             Self::Kube => "bench-kube",
             Self::KubeMimalloc => "bench-kube-mimalloc",
             Self::Floor => "bench-floor",

@@ -55,6 +55,11 @@ impl Caches {
         &self.common.health
     }
 
+    /// The runtime that watches and passes run on.
+    pub fn runtime(&self) -> &tokio::runtime::Handle {
+        &self.common.runtime
+    }
+
     /// In order of resource.
     pub fn shards(&self) -> Vec<Arc<Shard>> {
         let mut watches = self.watches.lock();

@@ -7,6 +7,7 @@ use prometheus_client::{
     metrics::{counter::ConstCounter, family::Family, gauge::Gauge},
     registry::Registry,
 };
+use tokio::runtime::Handle;
 
 use crate::{
     health::Metrics,
@@ -19,7 +20,7 @@ type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 /// Linux counts CPU time in these for all programs, whatever its timer does.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-pub(super) fn read(status: &Status) -> Registry {
+pub(super) fn read(status: &Status, work: &Handle) -> Registry {
     let mut registry = Registry::default();
     let mut gauges = |name: &str, help: &str| {
         let family = Gauges::default();
@@ -85,6 +86,8 @@ pub(super) fn read(status: &Status) -> Registry {
         add(&longest, &queue, ages().fold(0.0, f64::max));
     }
 
+    let tasks = [work, &Handle::current()].map(|runtime| runtime.metrics().num_alive_tasks());
+    add(&gauges("unwedge_tasks", "Async tasks that are alive"), &Vec::new(), tasks.iter().sum::<usize>() as f64);
     add(
         &gauges("process_start_time_seconds", "When the process started"),
         &Vec::new(),

@@ -70,7 +70,7 @@ impl Routes {
 
     fn metrics(&self) -> Result<Response> {
         let mut text = String::new();
-        prometheus_text::encode(&mut text, &gauges::read(&self.vitals.status()))?;
+        prometheus_text::encode(&mut text, &gauges::read(&self.vitals.status(), self.vitals.env.caches.runtime()))?;
         prometheus_text::encode(&mut text, &self.vitals.env.health.metrics.registry)?;
         prometheus_text::encode(&mut text, &self.own_metrics)?;
         Ok(respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text))
