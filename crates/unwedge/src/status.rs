@@ -221,6 +221,8 @@ pub struct ControllerStatus {
     pub queued: usize,
     /// Since when the oldest of those has been due.
     pub queued_since: Option<Timestamp>,
+    /// When the first key that asked to run again at a certain time is due. Retries do not count.
+    pub next_planned: Option<Timestamp>,
     /// Passes finished since the start.
     pub passes: u64,
     /// Passes under way, oldest first.

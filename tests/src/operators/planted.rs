@@ -1,16 +1,24 @@
 //! Small operators that work until something befalls them. `NAME` has its bug, and `NAME-mended` does not.
 
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
+
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::{from_value, json};
 use unwedge::{Children, Context, Operator, Outcome, Reader, Reconciler, Result, Watch};
 
 use crate::widget::{Widget, WidgetSpec};
 
+const RIPE_AFTER: Duration = Duration::from_secs(5);
+
 pub fn add(op: &mut Operator, variant: &str) {
     let (name, has_bug) = (variant.trim_end_matches("-mended").to_owned(), !variant.ends_with("-mended"));
     op.controller("planted", move |c| Planted {
         name,
         has_bug,
+        made: OnceLock::new(),
         maps: c.owns(Watch::all()),
         sources: c.reads(Watch::all()),
     });
@@ -19,6 +27,7 @@ pub fn add(op: &mut Operator, variant: &str) {
 struct Planted {
     name: String,
     has_bug: bool,
+    made: OnceLock<Instant>,
     maps: Children<ConfigMap>,
     sources: Reader<Secret>,
 }
@@ -49,12 +58,19 @@ impl Reconciler for Planted {
                 Some(_) if self.has_bug => {}
                 _ => self.put(cx, "first", text).await?,
             },
+            // No bug: its child changes after a while, or at once in a process that did not make it.
+            "ripening" => {
+                let made = if is_there { self.made.get() } else { Some(self.made.get_or_init(Instant::now)) };
+                let left = made.and_then(|made| RIPE_AFTER.checked_sub(made.elapsed()));
+                self.put(cx, "first", if left.is_some() { "green" } else { "ripe" }).await?;
+                return Ok(left.map_or(Outcome::Done, Outcome::Again));
+            }
             "dice" if is_there => {}
             "dice" => self.put(cx, "first", &fastrand::u64(..).to_string()).await?,
             // It writes at every look at the clock.
             _ => {
                 self.put(cx, "first", &fastrand::u64(..).to_string()).await?;
-                return Ok(Outcome::Again(std::time::Duration::from_millis(500)));
+                return Ok(Outcome::Again(Duration::from_millis(500)));
             }
         }
         Ok(Outcome::Done)

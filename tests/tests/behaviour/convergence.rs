@@ -73,7 +73,7 @@ async fn each_planted_bug_is_caught_by_its_check_and_its_twin_passes() -> Result
 }
 
 #[tokio::test]
-async fn a_random_field_can_be_ignored_but_endless_writing_cannot() -> Result<()> {
+async fn an_ignored_field_or_a_passing_state_is_no_difference_but_endless_writing_is() -> Result<()> {
     let (plane, scenario) = (ControlPlane::start().await?, Scenario::new().apply("create", &widget("on", "a"))?);
     let report = planted(&plane, "dice", &scenario).run().await?;
     assert_caught(&report, Check::Clean, "with no fault", "create", &["ignore it: ConfigMap:/data/text"]);
@@ -84,6 +84,8 @@ async fn a_random_field_can_be_ignored_but_endless_writing_cannot() -> Result<()
         planted(&plane, name, &scenario).ignore(field).only(&[Check::Kill]).run().await
     };
     let report = ignoring("dice").await?;
+    assert!(report.passed(), "{report}");
+    let report = planted(&plane, "ripening", &scenario).only(&[Check::Kill]).run().await?;
     assert!(report.passed(), "{report}");
     let details = ["writing does not stop", "update of configmaps default/first"];
     assert_caught(&ignoring("clock").await?, Check::Clean, "with no fault", "create", &details);

@@ -20,6 +20,8 @@ pub(super) struct Checkpoint {
     pub titles: HashMap<String, String>,
     /// The operator's, since the checkpoint before.
     pub writes: Vec<Write>,
+    /// Whether a pass is planned soon, so that the state may yet move on.
+    pub is_passing: bool,
 }
 
 impl Checkpoint {

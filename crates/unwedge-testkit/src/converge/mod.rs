@@ -84,7 +84,7 @@ impl Convergence {
         };
         match clean_runs(&mut stage).await? {
             Err(difference) => note(Check::Clean, "with no fault".into(), Verdict::Differs(difference)),
-            Ok(reference) => {
+            Ok(mut reference) => {
                 note(Check::Clean, "with no fault".into(), Verdict::Same);
                 for check in self.checks {
                     let faults = reference.faults(check);
@@ -92,7 +92,7 @@ impl Convergence {
                         note(check, "no run".into(), Verdict::NotInjected("the clean run gave no occasion".into()));
                     }
                     for fault in faults {
-                        note(check, fault.describe(&stage.steps), inject(&mut stage, &fault, &reference).await?);
+                        note(check, fault.describe(&stage.steps), inject(&mut stage, &fault, &mut reference).await?);
                     }
                 }
             }
@@ -105,11 +105,11 @@ impl Convergence {
 async fn clean_runs(stage: &mut Stage) -> Result<Result<Reference, Difference>> {
     let mut is_wary = false;
     loop {
-        let reference = match stage.record(is_wary).await? {
+        let mut reference = match stage.record(is_wary).await? {
             Ok(reference) => reference,
             Err(difference) => return Ok(Err(difference)),
         };
-        match stage.replay(&Fault::None, &reference).await? {
+        match stage.replay(&Fault::None, &mut reference).await? {
             Verdict::Differs(difference) if is_wary => return Ok(Err(difference)),
             // The first may have taken a pause for the end.
             Verdict::Differs(_) => is_wary = true,
@@ -118,7 +118,7 @@ async fn clean_runs(stage: &mut Stage) -> Result<Result<Reference, Difference>> 
     }
 }
 
-async fn inject(stage: &mut Stage, fault: &Fault, reference: &Reference) -> Result<Verdict> {
+async fn inject(stage: &mut Stage, fault: &Fault, reference: &mut Reference) -> Result<Verdict> {
     if matches!(fault, Fault::Lag(type_name) if reference.watched.get(type_name) == Some(&0)) {
         return Ok(Verdict::NotInjected("nothing of that type changes in the scenario".into()));
     }

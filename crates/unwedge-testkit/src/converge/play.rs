@@ -1,8 +1,8 @@
 //! One run of the scenario.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, slice::from_ref, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 use tokio::time::{Instant, sleep};
 use unwedge::status::State;
 
@@ -55,6 +55,8 @@ impl Fault {
 pub(super) struct Reference {
     /// One for each step.
     checkpoints: Vec<Checkpoint>,
+    /// For some steps, by index, the state once the passes that were planned have run.
+    later: BTreeMap<usize, Checkpoint>,
     /// The number of events of each watched type.
     pub watched: BTreeMap<String, usize>,
 }
@@ -74,6 +76,16 @@ impl Reference {
             Check::Skip => (0..self.checkpoints.len()).map(Fault::Skip).collect(),
         }
     }
+}
+
+/// What a run must come to, at the end of a step.
+struct Aim<'a> {
+    /// The clean run where the two were last compared, and since then.
+    before: Option<&'a Checkpoint>,
+    span: &'a [Checkpoint],
+    /// The same span, with more time given to its last step.
+    later: Option<Vec<Checkpoint>>,
+    is_faultless: bool,
 }
 
 impl Stage {
@@ -101,17 +113,52 @@ impl Stage {
         }
         let watched = self.tap.traffic().watched.clone();
         self.end().await?;
-        Ok(Ok(Reference { checkpoints, watched }))
+        Ok(Ok(Reference { checkpoints, later: BTreeMap::new(), watched }))
     }
 
-    pub async fn replay(&mut self, fault: &Fault, reference: &Reference) -> Result<Verdict> {
+    pub async fn replay(&mut self, fault: &Fault, reference: &mut Reference) -> Result<Verdict> {
+        loop {
+            self.begin().await?;
+            let ended = self.replay_steps(fault, reference).await;
+            self.end().await?;
+            match ended {
+                Ok(verdict) => return Ok(verdict),
+                // The run may only have got sooner to where the clean one was going.
+                Err((index, _)) if self.look_further(index, reference).await? => {}
+                Err((index, error)) => return Ok(Verdict::Differs(difference(&self.steps[index], &error))),
+            }
+        }
+    }
+
+    /// Runs cleanly to the end of a step, and waits for the passes that are planned. True if that shows a new state.
+    async fn look_further(&mut self, last: usize, reference: &mut Reference) -> Result<bool> {
+        if !std::mem::take(&mut reference.checkpoints[last].is_passing) {
+            return Ok(false);
+        }
         self.begin().await?;
-        let verdict = self.replay_steps(fault, &reference.checkpoints).await;
+        let later = async {
+            let mut first_write = 0;
+            for step in &self.steps.clone()[..=last] {
+                self.rest(&mut Wait::thorough(&self.tap)).await?;
+                first_write = self.tap.traffic().writes.len();
+                self.play(step).await?;
+            }
+            let mut wait = Wait::thorough(&self.tap);
+            loop {
+                let status = self.rest(&mut wait).await?;
+                let Some(left) = wait.until_planned(&status) else { break };
+                sleep(left).await;
+            }
+            self.take_down(first_write, THOROUGH).await
+        };
+        let later = later.await.ok().filter(|later| later.objects != reference.checkpoints[last].objects);
         self.end().await?;
-        Ok(verdict)
+        Ok(later.map(|later| reference.later.insert(last, later)).is_some())
     }
 
-    async fn replay_steps(&mut self, fault: &Fault, clean: &[Checkpoint]) -> Verdict {
+    /// An error comes with the index of its step.
+    async fn replay_steps(&mut self, fault: &Fault, reference: &Reference) -> Result<Verdict, (usize, Error)> {
+        let clean = &reference.checkpoints;
         let (steps, mut compared, mut first_write) = (self.steps.clone(), 0, self.tap.traffic().writes.len());
         for (index, step) in steps.iter().enumerate() {
             match fault {
@@ -122,26 +169,24 @@ impl Stage {
                 Fault::Skip(first) if *first == index => self.tap.traffic().hold(Hold::Lose),
                 _ => {}
             }
-            if let Err(error) = self.play(step).await {
-                return Verdict::Differs(difference(step, &error));
-            }
+            self.play(step).await.map_err(|error| (index, error))?;
             if matches!(fault, Fault::Skip(first) if *first == index && index + 1 < steps.len()) {
                 continue;
             }
             self.tap.traffic().release();
             let (before, span) = (clean[..compared].last(), &clean[compared..=index]);
-            match self.match_up(first_write, before, span, matches!(fault, Fault::None)).await {
-                Ok(checkpoint) => (compared, first_write) = (index + 1, first_write + checkpoint.writes.len()),
-                Err(error) => return Verdict::Differs(difference(step, &error)),
-            }
+            let later = reference.later.get(&index).map(|later| [&clean[compared..index], from_ref(later)].concat());
+            let aim = Aim { before, span, later, is_faultless: matches!(fault, Fault::None) };
+            let checkpoint = self.match_up(first_write, &aim).await.map_err(|error| (index, error))?;
+            (compared, first_write) = (index + 1, first_write + checkpoint.writes.len());
             if self.tap.traffic().fuse.is_some() {
-                return Verdict::NotInjected("the operator reached the same state without that write".into());
+                return Ok(Verdict::NotInjected("the operator reached the same state without that write".into()));
             }
         }
-        match matches!(fault, Fault::None) || self.tap.traffic().is_injected {
+        Ok(match matches!(fault, Fault::None) || self.tap.traffic().is_injected {
             true => Verdict::Same,
             false => Verdict::NotInjected("there was no event to hold back".into()),
-        }
+        })
     }
 
     /// Makes a step's changes, and lets the operator react to each.
@@ -179,19 +224,14 @@ impl Stage {
             }
             match self.observe(&status, first_write, None).await {
                 Err(_) if wait.began.elapsed() < PATIENCE => self.pause().await,
-                observed => return observed,
+                observed => return Ok(Checkpoint { is_passing: wait.until_planned(&status).is_some(), ..observed? }),
             }
         }
     }
 
     /// Returns as soon as the operator rests in the clean run's state. Only a run that differs waits to be certain.
-    async fn match_up(
-        &mut self,
-        first_write: usize,
-        before: Option<&Checkpoint>,
-        clean: &[Checkpoint],
-        is_faultless: bool,
-    ) -> Result<Checkpoint> {
+    async fn match_up(&mut self, first_write: usize, aim: &Aim<'_>) -> Result<Checkpoint> {
+        let &Aim { before, span: clean, ref later, is_faultless } = aim;
         let mut wait = Wait::brief(&self.tap);
         loop {
             let status = self.rest(&mut wait).await?;
@@ -203,17 +243,23 @@ impl Stage {
                 observed => observed?,
             };
             let mut details = checkpoint.compare(before, clean);
-            if details.is_empty() && !self.tap.traffic().is_cut_off {
+            let is_same =
+                details.is_empty() || later.as_ref().is_some_and(|it| checkpoint.compare(before, it).is_empty());
+            if self.tap.traffic().is_cut_off {
+                continue;
+            } else if is_same {
                 return Ok(checkpoint);
-            }
-            if wait.quiet >= CERTAIN {
+            } else if wait.quiet < CERTAIN {
+                wait.quiet = CERTAIN.min(wait.quiet * 2);
+            } else if let Some(left) = wait.until_planned(&status) {
+                sleep(left).await;
+            } else {
                 let fields = clean.last().filter(|_| is_faultless).map(|clean| checkpoint.differing_fields(clean));
                 for field in fields.into_iter().flatten() {
                     details += &format!("if this field is random by design, ignore it: {field}\n");
                 }
                 bail!("{}", details.trim_end());
             }
-            wait.quiet = CERTAIN.min(wait.quiet * 2);
         }
     }
 
@@ -224,6 +270,6 @@ impl Stage {
     }
 }
 
-fn difference(step: &Step, error: &anyhow::Error) -> Difference {
+fn difference(step: &Step, error: &Error) -> Difference {
     Difference { step: step.name.clone(), details: format!("{error:#}") }
 }

@@ -25,6 +25,8 @@ const HURRIED: Duration = Duration::from_secs(1);
 /// Writing has not stopped if it goes on for this long, and repeats itself.
 const STOP_WITHIN: Duration = Duration::from_secs(10);
 const REPEATS: usize = 4;
+/// A pass that is planned for later than this after a step is not waited for.
+const HORIZON: Duration = Duration::from_secs(30);
 
 /// The time since one change.
 pub(super) struct Wait {
@@ -53,6 +55,13 @@ impl Wait {
 
     pub fn hurried(self) -> Self {
         Self { is_hurried: true, ..self }
+    }
+
+    /// How long it is until a pass that the operator has planned, if that is worth waiting for.
+    pub fn until_planned(&self, status: &Status) -> Option<Duration> {
+        let planned = status.controllers.iter().filter_map(|controller| controller.next_planned).min()?;
+        let left = Duration::try_from(planned.duration_since(status.now)).unwrap_or_default();
+        (self.began.elapsed() + left < HORIZON).then_some(left)
     }
 
     /// The writes that were made again and again.
@@ -126,7 +135,8 @@ impl Stage {
     /// Does what the plane lacks, or is slow at. True if that changed anything.
     async fn stand_in(&self, status: &Status) -> Result<bool> {
         let watches_deployments = status.watches.iter().any(|watch| watch.resource == "deployments.apps");
-        let mut has_changed = watches_deployments && !self.operator.roll_out_deployments().await?.is_empty();
+        let has_deployments = watches_deployments || self.tap.traffic().types.contains_key("deployments.apps");
+        let mut has_changed = has_deployments && !self.operator.roll_out_deployments().await?.is_empty();
         if self.tap.traffic().types.contains_key("namespaces") {
             let types = self.namespaced_types.get_or_try_init(|| self.plane().namespaced_types()).await?;
             has_changed |= self.plane().hurry_namespaces(types).await?;

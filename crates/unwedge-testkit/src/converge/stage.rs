@@ -205,7 +205,7 @@ impl Stage {
             }
         }
         objects.values_mut().filter(|all| all.len() > 1).for_each(|all| all.sort_by_cached_key(Value::to_string));
-        Ok(Checkpoint { types, objects, titles, writes: traffic.writes[first_write..].to_vec() })
+        Ok(Checkpoint { types, objects, titles, writes: traffic.writes[first_write..].to_vec(), is_passing: false })
     }
 }
 

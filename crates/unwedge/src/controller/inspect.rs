@@ -34,6 +34,7 @@ impl Core {
             workers: state.workers,
             queued,
             queued_since,
+            next_planned: state.schedule.next_planned().map(|at| now.wall(at)),
             passes: state.passes,
             running,
         }

@@ -163,6 +163,11 @@ impl Schedule {
             .min()
     }
 
+    /// When the first key that asked for a time is due. Retries do not count.
+    pub fn next_planned(&self) -> Option<Instant> {
+        self.queue.next_timer_in(Lane::Backlog)
+    }
+
     pub fn next_try(&self, key: &Key) -> Option<Instant> {
         self.queue.timer(key).into_iter().chain(self.retries.probe_of(key)).min()
     }

@@ -76,6 +76,10 @@ impl Queue {
         self.timers.first_key_value().map(|((at, _), _)| *at)
     }
 
+    pub fn next_timer_in(&self, wanted: Lane) -> Option<Instant> {
+        self.timers.iter().find(|(_, lane)| **lane == wanted).map(|((at, _), _)| *at)
+    }
+
     pub fn timer(&self, key: &Key) -> Option<Instant> {
         self.timer_of.get(key).copied()
     }
