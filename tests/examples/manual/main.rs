@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_variables)]
 
 mod certificates;
+mod convergence;
 mod from_controller_runtime;
 mod from_kube_rs;
 mod settings;
