@@ -10,6 +10,7 @@ mod namespaces;
 mod overlay;
 mod query;
 mod readiness;
+mod recheck;
 mod recovery;
 mod registry;
 pub(crate) mod scan;

@@ -34,10 +34,17 @@ pub(super) struct Watched {
 impl Caches {
     /// Of `managedFields`, only those of managers whose names start with `manager_prefix` are kept.
     pub fn new(client: Client, health: Arc<Health>, manager_prefix: &str) -> Self {
-        let (probe_turn, server_is_back) = Default::default();
+        let (probe_turn, server_is_back, rechecks) = Default::default();
         let runtime = tokio::runtime::Handle::current();
-        let common =
-            Common { runtime, client, health, manager_prefix: manager_prefix.into(), probe_turn, server_is_back };
+        let common = Common {
+            runtime,
+            client,
+            health,
+            manager_prefix: manager_prefix.into(),
+            probe_turn,
+            server_is_back,
+            rechecks,
+        };
         Self { common: Arc::new(common), watches: Arc::default() }
     }
 
@@ -58,6 +65,11 @@ impl Caches {
     /// The runtime that watches and passes run on.
     pub fn runtime(&self) -> &tokio::runtime::Handle {
         &self.common.runtime
+    }
+
+    /// Has each watch ask the server again soon, whether it is open or broken.
+    pub fn recheck(&self) {
+        self.common.rechecks.send_replace(());
     }
 
     /// In order of resource.

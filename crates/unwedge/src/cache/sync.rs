@@ -8,12 +8,13 @@ use std::{
 
 use http::{Request, Version, header};
 use kube::core::Status;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::{
     Entry, Shard,
     entry::compare_versions,
     ingest::{Packer, RawObject},
+    recheck::Rechecks,
     recovery::{Failure, Phase, Recovery, Step},
     wire::{Event, EventType, Lines, ListMeta, Page},
 };
@@ -43,6 +44,7 @@ pub(super) struct Common {
     /// While the server itself is out of reach, the watches take turns to probe it, and one success resumes all.
     pub probe_turn: tokio::sync::Mutex<()>,
     pub server_is_back: Notify,
+    pub rechecks: watch::Sender<()>,
 }
 
 /// A complete list. It is published only once a watch follows on from it.
@@ -95,24 +97,25 @@ impl Sync {
     }
 
     pub async fn run(mut self) -> Result<()> {
+        let mut rechecks = Rechecks::new(&self.common.rechecks);
         loop {
-            if let Err(fault) = self.step().await {
-                self.recover(fault).await;
+            if let Err(fault) = self.step(&mut rechecks).await {
+                self.recover(fault, &mut rechecks).await;
             }
         }
     }
 
-    async fn step(&mut self) -> Result<(), Fault> {
+    async fn step(&mut self, rechecks: &mut Rechecks) -> Result<(), Fault> {
         self.phase = Phase::Request;
         let packer = self.packer().await?;
         match self.recovery.step() {
             Step::List => self.list(&packer).await,
             Step::Check => self.check(&packer).await,
-            Step::Watch => self.watch(&packer).await,
+            Step::Watch => self.watch(&packer, rechecks).await,
         }
     }
 
-    async fn recover(&mut self, fault: Fault) {
+    async fn recover(&mut self, fault: Fault, rechecks: &mut Rechecks) {
         self.shard.age.lose();
         let failure = Failure {
             reason: fault.reason,
@@ -142,7 +145,10 @@ impl Sync {
             fault.reason == reason::UNAUTHORIZED || (fault.reason == reason::UNREACHABLE && fault.status.is_none());
         self.lost_the_server = is_the_server && verdict.report;
         if !self.lost_the_server {
-            return tokio::time::sleep(verdict.pause).await;
+            return tokio::select! {
+                () = tokio::time::sleep(verdict.pause) => {}
+                () = rechecks.due(), if failure.retry_after.is_none() => {}
+            };
         }
         let take_turn = async {
             let _turn = self.common.probe_turn.lock().await;
@@ -219,7 +225,7 @@ impl Sync {
         page.finish(each).map_err(|error| Fault::malformed(&error))
     }
 
-    async fn watch(&mut self, packer: &Arc<Packer>) -> Result<(), Fault> {
+    async fn watch(&mut self, packer: &Arc<Packer>, rechecks: &mut Rechecks) -> Result<(), Fault> {
         let seconds = fastrand::u64(if self.is_pinged { WATCH_SECONDS } else { UNPINGED_WATCH_SECONDS });
         let (timeout, version) = (seconds.to_string(), self.version.clone());
         let params = [
@@ -247,11 +253,19 @@ impl Sync {
         self.recovery.proven();
 
         let mut was_silent = true;
-        while let Some(line) = events.peek().await? {
-            self.apply(packer, &parse(line)?);
-            events.lines.advance();
-            was_silent = false;
-            tokio::task::consume_budget().await;
+        let follow = async {
+            while let Some(line) = events.peek().await? {
+                self.apply(packer, &parse(line)?);
+                events.lines.advance();
+                was_silent = false;
+                tokio::task::consume_budget().await;
+            }
+            Ok::<_, Fault>(())
+        };
+        // The server checks rights only when a watch opens, so a recheck ends this one early.
+        tokio::select! {
+            ended = follow => ended?,
+            () = rechecks.due() => {}
         }
         self.recovery.ended(was_silent);
         // A server that ends each watch after one event must not be asked in a tight loop.

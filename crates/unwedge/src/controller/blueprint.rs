@@ -77,7 +77,7 @@ impl Draft {
 }
 
 /// Takes a name for a new controller. None if it is taken.
-pub(super) fn enter(env: &Env, name: &str) -> Result<Option<Arc<Core>>> {
+pub(super) fn enter(env: &Arc<Env>, name: &str) -> Result<Option<Arc<Core>>> {
     // It goes into a field manager, a finalizer and a query.
     let is_plain = |c: char| c.is_ascii_alphanumeric();
     let has_plain_ends = name.starts_with(is_plain) && name.ends_with(is_plain);

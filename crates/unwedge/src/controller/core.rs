@@ -36,6 +36,7 @@ pub(crate) struct Core {
     pub name: Arc<str>,
     pub(super) field_manager: String,
     pub(super) finalizer: String,
+    pub(super) env: std::sync::Weak<Env>,
     pub(super) client: Client,
     pub(super) metrics: ControllerMetrics,
     pub(super) health: Arc<Health>,
@@ -152,13 +153,14 @@ impl State {
 }
 
 impl Core {
-    pub(super) fn new(env: &Env, name: &str) -> Arc<Self> {
+    pub(super) fn new(env: &Arc<Env>, name: &str) -> Arc<Self> {
         let (state, flags, routers, tasks, has_work, clock_is_late, is_idle) = Default::default();
         Arc::new(Self {
             id: crate::unique_id(),
             name: name.into(),
             field_manager: env.install.field_manager(name),
             finalizer: format!("{}.unwedge.dev/{name}", env.install.name),
+            env: Arc::downgrade(env),
             client: env.client.clone(),
             metrics: env.health.metrics.controller(name),
             health: env.health.clone(),

@@ -11,6 +11,7 @@ pub(crate) mod handles;
 mod inspect;
 mod kinds;
 mod outcome;
+mod recheck;
 mod reconciling;
 mod router;
 pub(crate) mod schedule;

@@ -22,6 +22,8 @@ pub(crate) struct Metrics {
     pub registry: Registry,
     pub certificate_start: Family<Labels, Gauge>,
     pub certificate_expiry: Family<Labels, Gauge>,
+    certificate_reads: Counters,
+    certificate_errors: Counters,
     problems: Counters,
     requests: Counters,
     lists: Counters,
@@ -88,6 +90,8 @@ impl Default for Metrics {
         let certificate_expiry = times("unwedge_certificate_expiry_time_seconds", "When a certificate expires");
         let mut counters = |name, help| added(&mut registry, name, help, Counters::default());
         Self {
+            certificate_reads: counters("certwatcher_read_certificate", "Reads of a certificate to serve"),
+            certificate_errors: counters("certwatcher_read_certificate_errors", "Those that found none usable"),
             problems: counters("unwedge_problems", "Times that a subject became stuck"),
             requests: counters("rest_client_requests", "Requests to the API server"),
             lists: counters("unwedge_watch_lists", "Complete lists made to fill or verify a cache"),
@@ -128,6 +132,11 @@ impl Metrics {
     pub fn count_request(&self, code: &str, method: &str, host: &str) {
         let labels = vec![("code", code.into()), ("method", method.into()), ("host", host.into())];
         self.requests.get_or_create(&labels).inc();
+    }
+
+    pub fn count_certificate_read(&self, is_usable: bool) {
+        self.certificate_reads.get_or_create(&Vec::new()).inc();
+        self.certificate_errors.get_or_create(&Vec::new()).inc_by(u64::from(!is_usable));
     }
 
     pub fn count_list(&self, resource: &str) {

@@ -33,6 +33,11 @@ impl Pacing {
         Duration::from_secs(seconds).min(SLOWEST_RETRY).mul_f64(self.between(0.75, 1.0))
     }
 
+    /// A little less than `longest`, which leaves time for the queue and spreads keys that failed together.
+    pub fn within(&mut self, longest: Duration) -> Duration {
+        longest.mul_f64(self.between(0.75, 0.9))
+    }
+
     /// What a server asked for, and a little more so that its clients do not return together.
     pub fn obey(&mut self, retry_after: Duration) -> Duration {
         retry_after + Duration::from_millis(self.0.u64(..200))

@@ -21,7 +21,13 @@ pub(super) struct Load {
 impl Handler for Load {
     async fn handle(&self, cx: &Context) -> Result<Outcome> {
         let (stored, now) = (self.vault.read(cx)?.stored, Timestamp::now());
-        let pair = stored.servable(now).ok_or_else(|| self.vault.unissued())?;
+        let Some(pair) = stored.servable(now) else {
+            // Before the first is issued, nothing has gone wrong.
+            if self.outlet.serving.bundle().is_some() {
+                self.outlet.count_failure();
+            }
+            return Err(self.vault.unissued());
+        };
         let ((certified, _), validity) = (pem::certified(&pair.chain, &pair.key)?, pair.validity);
         self.outlet.serve(Loaded { certified, validity, bundle: Some(pem::bundle(&stored.trusted)) });
         *self.loaded.lock() = stored;
@@ -41,7 +47,12 @@ impl Outlet {
         Self { env: c.env(), purpose: certificate.purpose.clone(), serving }
     }
 
+    pub fn count_failure(&self) {
+        self.env.health.metrics.count_certificate_read(false);
+    }
+
     pub fn serve(&self, loaded: Loaded) {
+        self.env.health.metrics.count_certificate_read(true);
         let validity = loaded.validity;
         if self.serving.serve(loaded) {
             let (metrics, labels) = (&self.env.health.metrics, vec![("certificate", self.purpose.clone())]);

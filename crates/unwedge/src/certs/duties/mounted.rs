@@ -30,6 +30,7 @@ pub(super) struct LoadMounted {
 impl Handler for LoadMounted {
     async fn handle(&self, _: &Context) -> Result<Outcome> {
         let unusable = |error: Error| {
+            self.outlet.count_failure();
             let fix = "see to whatever writes the files, such as a cert-manager Certificate";
             error.within(self.folder.display()).fix(fix)
         };

@@ -58,6 +58,14 @@ impl Schedule {
         self.max_retries = workers.div_ceil(2);
     }
 
+    pub fn retry_within(&mut self, longest: Duration) {
+        self.retries.longest_pause = Some(longest);
+    }
+
+    pub fn probe_access_anew(&mut self, now: Instant) {
+        self.retries.probe_access_anew(now);
+    }
+
     pub fn wake(&mut self, key: &Key, lane: Lane, now: Instant) {
         match self.heat.held_until(key, now).filter(|_| !self.queue.is_busy(key)) {
             Some(until) => self.queue.wake_at(key, lane, until),

@@ -54,6 +54,8 @@ pub(super) struct Retries {
     members: HashMap<Key, Member>,
     groups: BTreeMap<Arc<CauseId>, Group>,
     places: u64,
+    /// The longest that a key that fails goes without a pass, unless the server asks for more.
+    pub longest_pause: Option<Duration>,
     /// The keys to run now.
     pub released: Vec<Key>,
 }
@@ -104,7 +106,22 @@ impl Retries {
         }
         // For these, one probe speaks for all. Other causes are only alike.
         let is_certain = reason::OF_THE_SERVER.contains(&cause.reason);
-        pacing.backoff(if is_certain { u32::MAX } else { attempts }).max(asked)
+        let pause = pacing.backoff(if is_certain { u32::MAX } else { attempts });
+        // What waits is woken by what it has read.
+        let longest = self.longest_pause.filter(|_| cause.state != State::Waiting);
+        longest.map_or(pause, |longest| pause.min(pacing.within(longest))).max(asked)
+    }
+
+    /// Makes the causes that a grant or a CRD would end young again, so that their probes are quick.
+    pub fn probe_access_anew(&mut self, now: Instant) {
+        for (cause, group) in &mut self.groups {
+            if matches!(cause.reason, reason::FORBIDDEN | reason::TYPE_MISSING) {
+                group.since = now;
+                if let Probe::At(at) = &mut group.probe {
+                    *at = now;
+                }
+            }
+        }
     }
 
     /// Takes a key out. If it `got_free`, its cause may be gone, and others are released to see.

@@ -137,8 +137,33 @@ proptest! {
     }
 
     #[test]
+    fn a_bound_holds_for_each_failing_key_and_costs_no_more(seed: u64, reason in prop::sample::select(&["Failed", "Unreachable"][..])) {
+        let (mut simulation, bound) = (Simulation::new(seed, 20), Duration::from_secs(10));
+        simulation.schedule.retry_within(bound);
+        simulation.run(900, |_| (stuck(reason, Retry::Paced), false));
+        let mut last = BTreeMap::new();
+        for (at, key) in &simulation.passes {
+            prop_assert!(*at - last.insert(key, *at).unwrap_or_default() <= bound);
+        }
+        prop_assert!(last.values().all(|at| simulation.age - *at <= bound));
+        prop_assert!(simulation.keys_since(800).len() < 20 * 15);
+    }
+
+    #[test]
+    fn an_old_refusal_ends_soon_after_a_grant_that_is_announced(seed: u64) {
+        let mut simulation = Simulation::new(seed, 50);
+        simulation.run(3600, |_| (stuck("Forbidden", Retry::Paced), false));
+        simulation.schedule.probe_access_anew(simulation.start + simulation.age);
+        // The authorizer lags.
+        simulation.run(1, |_| (stuck("Forbidden", Retry::Paced), false));
+        simulation.run(2, |_| (DONE, false));
+        prop_assert_eq!((simulation.schedule.due().0, simulation.schedule.next_tick()), (0, None));
+    }
+
+    #[test]
     fn retry_after_is_obeyed(seed: u64, seconds in 1u64..40) {
         let mut simulation = Simulation::new(seed, 1);
+        simulation.schedule.retry_within(Duration::from_secs(10));
         simulation.run(200, |_| (stuck("Throttled", Retry::After(Duration::from_secs(seconds))), false));
         prop_assert!(simulation.passes.len() > 3);
         prop_assert!(simulation.passes.windows(2).all(|pair| pair[1].0 - pair[0].0 >= Duration::from_secs(seconds)));

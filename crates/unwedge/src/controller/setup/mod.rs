@@ -147,6 +147,21 @@ impl Setup {
         }
     }
 
+    /// Retries each key that fails at most this far apart, unless the error is permanent or the server asks for more. The
+    /// default lets one key among many that fail alike go for 5 min, which spares the server. At least 1 s.
+    ///
+    /// ```
+    /// # fn example(c: &mut unwedge::Setup) {
+    /// c.retry_within(std::time::Duration::from_secs(10));
+    /// # }
+    /// ```
+    pub fn retry_within(&mut self, longest: Duration) {
+        if longest < Duration::from_secs(1) {
+            self.mistakes.push(Error::internal("its retries must be allowed to be at least 1 s apart"));
+        }
+        self.plan.core.state.lock().schedule.retry_within(longest.min(LONGEST_WAIT));
+    }
+
     /// How long a pass may take before it is cancelled, reported and retried. The default is 60 s.
     pub fn deadline(&mut self, deadline: Duration) {
         self.plan.deadline = deadline.min(LONGEST_WAIT);
