@@ -87,8 +87,6 @@ async fn version_unserved(stage: &Stage) -> Result<()> {
 
 async fn rbac_type(stage: &Stage) -> Result<()> {
     let type_name = stage.first_sample().type_name();
-    let mut rules = stage.operator.install.manifests.iter().filter_map(|it| it.data["rules"].as_array()).flatten();
-    ensure!(rules.all(|rule| rule["resources"] != json!(["*"])), NotApplicable("its role has a wildcard".into()));
     refused(stage, Rights::Type(&type_name), Reach::Type(type_name.clone())).await
 }
 

@@ -1,6 +1,7 @@
 //! Faults in an operator's rights and credentials.
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
     core::v1::ServiceAccount,
@@ -14,7 +15,8 @@ use crate::{ObjectId, plane::split_type_name, until};
 /// Some of the rights that an operator's manifests grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rights<'a> {
-    /// Those on one type, named `PLURAL.GROUP` or `PLURAL`, and on its subresources.
+    /// Those on one type, named `PLURAL.GROUP` or `PLURAL`, and on its subresources. A wildcard gives way to all else
+    /// that the server has at the time.
     Type(&'a str),
     /// Those that are bound in one namespace, as they are with `--watch-namespaces`.
     Namespace(&'a str),
@@ -64,13 +66,42 @@ impl TestOperator {
     /// Takes a type out of a role as it stands now, so that revocations add up.
     async fn narrow(&self, role: &ObjectId, manifest: &DynamicObject, type_name: &str) -> Result<bool> {
         let rules = rules_of(&role.api(self.client()).get(&role.name).await?)?;
-        let (lost, kept): (Vec<_>, Vec<_>) = one_per_resource(rules).partition(|rule| is_about(rule, type_name));
+        let mut spelt_out = Vec::new();
+        for rule in one_per_resource(rules) {
+            spelt_out.extend(self.without_wildcards(rule, split_type_name(type_name).1).await?);
+        }
+        let (lost, kept): (Vec<_>, Vec<_>) = spelt_out.into_iter().partition(|rule| is_about(rule, type_name));
         let Some(lost) = lost.first() else { return Ok(false) };
         let mut narrowed = manifest.clone();
         narrowed.data["rules"] = serde_json::to_value(kept)?;
         self.plane().apply_objects(&[narrowed]).await?;
         self.no_longer_grants(role, lost).await?;
         Ok(true)
+    }
+
+    /// The same rights on all that the server has now, with each type of `group` named.
+    async fn without_wildcards(&self, rule: PolicyRule, group: &str) -> Result<Vec<PolicyRule>> {
+        let is = |list: &Option<Vec<String>>, name: &str| list.iter().flatten().any(|item| item == name);
+        let (is_any_group, is_any_type) = (is(&rule.api_groups, "*"), is(&rule.resources, "*"));
+        if !(is_any_group || (is_any_type && is(&rule.api_groups, group))) {
+            return Ok(vec![rule]);
+        }
+        let (client, mut here) = (self.client(), PolicyRule { api_groups: Some(vec![group.into()]), ..rule.clone() });
+        let groups = client.list_api_groups().await?.groups;
+        if is_any_type {
+            let lists = match groups.iter().find(|it| it.name == group) {
+                Some(it) => {
+                    try_join_all(it.versions.iter().map(|it| client.list_api_group_resources(&it.group_version)))
+                        .await?
+                }
+                None if group.is_empty() => vec![client.list_core_api_resources("v1").await?],
+                None => Vec::new(),
+            };
+            here.resources = Some(lists.into_iter().flat_map(|list| list.resources).map(|it| it.name).collect());
+        }
+        let others = groups.into_iter().map(|it| it.name).chain([String::new()]).filter(|name| name != group);
+        let elsewhere = is_any_group.then(|| PolicyRule { api_groups: Some(others.collect()), ..rule });
+        Ok(one_per_resource(vec![here]).chain(elsewhere).collect())
     }
 
     async fn unbind(&self, binding: &ObjectId) -> Result<bool> {
