@@ -3,6 +3,7 @@
 //! | Controller | Its keys | Runs on |
 //! |---|---|---|
 //! | `types` | `config` | Every replica |
+//! | `access` | `access` | Every replica |
 //! | `config` | `config` | The leader |
 //! | `hierarchy` | Namespaces | The leader |
 //! | `anchor` | Anchors | The leader |
@@ -10,6 +11,7 @@
 //! | `quota`, with `--enable-hrq` | Namespaces | The leader |
 //! | `quota-ledger`, with `--enable-hrq` | Namespaces that have limits | The leader |
 
+mod access;
 mod admission;
 mod anchors;
 mod discovery;
@@ -108,6 +110,8 @@ fn operator(flags: &Flags) -> Operator {
         let indexes = Indexes::new(c, &view);
         types::Types::new(c, shared.0.get_or_init(|| Shared { policy, view, indexes, registry, targets, metrics }))
     });
+    let shared = later.clone();
+    op.controller(access::CONTROLLER, move |c| access::Access::new(c, &shared.get()));
     let (shared, workers) = (later.clone(), flags.max_reconciles.into());
     op.controller("hierarchy", move |c| {
         c.concurrency(workers);

@@ -14,6 +14,7 @@ use crate::{
 };
 
 pub const CONTROLLER: &str = "config";
+const REFRESH: Duration = Duration::from_secs(10);
 const NAMED: usize = 3;
 const TROUBLED: &str = "troubled";
 
@@ -51,6 +52,8 @@ impl Summary {
         c.follows(&config);
         // A burst of changes is taken in together, and so is not mistaken for a loop.
         c.rate_limit(5, Duration::from_secs(2));
+        // While a pass waits on a trouble, nothing else brings the counts up to date in time.
+        c.resync(REFRESH);
         let mark = |it: Standing| Vec::from_iter(it.status.conditions.first().map(|_| TROUBLED.into()));
         Self {
             shared: shared.clone(),

@@ -2,10 +2,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kube::{
     Config,
-    config::{KubeConfigOptions, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext},
 };
 
 use super::cluster::Cluster;
@@ -60,19 +60,31 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     seconds.or_else(with_unit).ok_or("write it as 30s or 2m")
 }
 
+fn is_absent(error: &KubeconfigError) -> bool {
+    match error {
+        KubeconfigError::ReadConfig(error, _) => error.kind() == std::io::ErrorKind::NotFound,
+        other => matches!(other, KubeconfigError::FindPath),
+    }
+}
+
 impl Connection {
     pub async fn open(&self) -> Result<Cluster> {
         // With two providers in a build, rustls would panic rather than choose.
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let mut config =
             self.config().await.context("Error: cannot find a cluster; check --kubeconfig and --context")?;
-        if self.as_user.is_some() {
-            let user = &mut config.auth_info;
-            (user.impersonate, user.impersonate_uid) = (self.as_user.clone(), self.as_uid.clone());
+        let user = &mut config.auth_info;
+        user.impersonate = self.as_user.clone().or(user.impersonate.take());
+        user.impersonate_uid = self.as_uid.clone().or(user.impersonate_uid.take());
+        if !self.as_group.is_empty() {
             user.impersonate_groups = Some(self.as_group.clone());
         }
+        // To drop them would run the command with the caller's own rights.
+        let needs_user = self.as_uid.is_some() || !self.as_group.is_empty();
+        ensure!(user.impersonate.is_some() || !needs_user, "Error: --as-group and --as-uid need --as");
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
         config.read_timeout = Some(self.request_timeout.unwrap_or(DEFAULT_TIMEOUT)).filter(|limit| !limit.is_zero());
+        config.connect_timeout = config.connect_timeout.into_iter().chain(config.read_timeout).min();
         // kube would retry a 503 for minutes, in silence.
         config.default_retry = false;
         Ok(Cluster(config.try_into()?))
@@ -80,11 +92,25 @@ impl Connection {
 
     async fn config(&self) -> Result<Config> {
         let file = match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-            Err(_) if self.kubeconfig.is_none() && self.server.is_some() => Kubeconfig::default(),
-            Err(error) if self.kubeconfig.is_none() => return Config::incluster().map_err(|_| error.into()),
-            file => file?,
+            // One that is damaged must not send the command to another cluster.
+            Err(error) if self.kubeconfig.is_some() || !is_absent(&error) => return Err(error.into()),
+            Err(_) if self.server.is_some() => Kubeconfig::default(),
+            Err(error) => return self.in_the_pod().context(error),
+            Ok(file) => file,
         };
         Ok(Config::from_custom_kubeconfig(self.overridden(file)?, &KubeConfigOptions::default()).await?)
+    }
+
+    fn in_the_pod(&self) -> Result<Config> {
+        ensure!(
+            self.context.is_none() && self.cluster.is_none() && self.user.is_none(),
+            "that flag needs a kubeconfig"
+        );
+        let mut config = Config::incluster()?;
+        if let Some(token) = &self.token {
+            (config.auth_info.token, config.auth_info.token_file) = (Some(token.clone().into()), None);
+        }
+        Ok(config)
     }
 
     /// A kubeconfig with only the chosen context, and the flags written into it.
@@ -101,13 +127,16 @@ impl Connection {
         context.user = Some(user_name.clone());
         let cluster = file.clusters.into_iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster);
         let user = file.auth_infos.into_iter().find(|it| it.name == user_name).and_then(|it| it.auth_info);
-        anyhow::ensure!(user.is_some() || self.user.is_none(), "there is no user {user_name:?}");
+        ensure!(cluster.is_some() || self.cluster.is_none(), "there is no cluster {:?}", context.cluster);
+        ensure!(user.is_some() || self.user.is_none(), "there is no user {user_name:?}");
         let (mut cluster, mut user) = (cluster.unwrap_or_default(), user.unwrap_or_default());
 
-        cluster.server = self.server.clone().or(cluster.server);
+        let with_scheme = |url: &String| if url.contains("://") { url.clone() } else { format!("https://{url}") };
+        cluster.server = self.server.as_ref().map(with_scheme).or(cluster.server);
         cluster.tls_server_name = self.tls_server_name.clone().or(cluster.tls_server_name);
-        cluster.insecure_skip_tls_verify =
-            self.insecure_skip_tls_verify.then_some(true).or(cluster.insecure_skip_tls_verify);
+        if self.insecure_skip_tls_verify || self.certificate_authority.is_some() {
+            cluster.insecure_skip_tls_verify = Some(self.insecure_skip_tls_verify);
+        }
         if self.certificate_authority.is_some() {
             (cluster.certificate_authority, cluster.certificate_authority_data) =
                 (self.certificate_authority.clone(), None);

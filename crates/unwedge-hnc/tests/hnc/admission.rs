@@ -1,6 +1,6 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use unwedge_testkit::{Endpoint, TestOperator, eventually, until};
+use unwedge_testkit::{Endpoint, Rights, TestOperator, eventually, until};
 
 use crate::{install, rig::*, tenants};
 
@@ -8,6 +8,7 @@ use crate::{install, rig::*, tenants};
 async fn admission_refuses_what_would_break_the_tree() -> Result<()> {
     let builder = manager().flag("--managed-namespace-label=team").flag("--included-namespace-regex=[^x].*");
     let (operator, admin) = start(builder.controller_manager()).await?;
+    registration(&admin).await?;
     // As in HNC's own manifests: the manager's writes reach its webhooks, which must know it.
     let configuration = "Webhooks hnc-validating-webhook-configuration";
     let mut hooks = admin.get(configuration).await?["webhooks"].take();
@@ -18,7 +19,7 @@ async fn admission_refuses_what_would_break_the_tree() -> Result<()> {
     admin.grow(&["org>a", "org>b", "a>a1", "a>a2", "b/sub"]).await?;
     namespaces(&admin).await?;
     hierarchies(&admin).await?;
-    an_unseen_namespace(&operator).await?;
+    an_unseen_namespace(&operator, &admin).await?;
     anchors(&operator, &admin).await?;
     objects(&operator, &admin).await?;
     copies(&operator, &admin).await?;
@@ -26,9 +27,51 @@ async fn admission_refuses_what_would_break_the_tree() -> Result<()> {
     a_throttled_type(&operator, &admin).await?;
     authorization(&operator, &admin).await?;
     tenants::all(&operator, &admin).await?;
+    a_failed_review(&operator, &admin).await?;
     install::under_hncs_manifests(&operator, &admin).await?;
     while_it_is_down(&operator, &admin).await?;
     install::as_a_pair(&operator, &admin).await
+}
+
+async fn registration(admin: &User) -> Result<()> {
+    let hooks = admin.get("Webhooks hnc-validating-webhook-configuration").await?["webhooks"].take();
+    let own = |plural| (plural, format!("/validate-hnc-x-k8s-io-v1alpha2-{plural}"), 10);
+    let others = [("namespaces", "/validate-v1-namespace".into(), 10), ("objects", "/validate-objects".into(), 2)];
+    for (name, path, seconds) in
+        ["hierarchyconfigurations", "subnamespaceanchors", "hncconfigurations"].map(own).into_iter().chain(others)
+    {
+        let hook = hooks.as_array().into_iter().flatten().find(|it| it["name"] == format!("{name}.hnc.x-k8s.io"));
+        let fields = [
+            "/clientConfig/service/name",
+            "/clientConfig/service/path",
+            "/failurePolicy",
+            "/sideEffects",
+            "/admissionReviewVersions",
+            "/timeoutSeconds",
+            "/rules/0/operations",
+        ];
+        let expected =
+            json!(["hnc-webhook-service", path, "Fail", "None", ["v1"], seconds, ["CREATE", "UPDATE", "DELETE"]]);
+        assert_eq!(json!(fields.map(|field| hook?.pointer(field))), expected, "{name}");
+    }
+    let hook = admin.get("Mutators hnc-mutating-webhook-configuration").await?["webhooks"][0].take();
+    let found = json!([
+        hook["name"],
+        hook["clientConfig"]["service"]["path"],
+        hook["failurePolicy"],
+        hook["rules"][0]["operations"]
+    ]);
+    assert_eq!(found, json!(["namespacelabel.hnc.x-k8s.io", "/mutate-namespace", "Ignore", ["CREATE", "UPDATE"]]));
+    Ok(())
+}
+
+async fn a_failed_review(operator: &TestOperator, admin: &User) -> Result<()> {
+    admin.roots(&["unreviewed"]).await?;
+    operator.revoke(Rights::Type("subjectaccessreviews.authorization.k8s.io")).await?;
+    denied(admin.set_parent("unreviewed", "org").await, 500, "cannot check who administers org");
+    let everything = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]});
+    admin.patch("ClusterRole hnc-manager-role", json!({"rules": [everything]})).await?;
+    until("the move", async || admin.set_parent("unreviewed", "org").await.map(|_| true)).await
 }
 
 async fn namespaces(admin: &User) -> Result<()> {
@@ -95,8 +138,24 @@ async fn hierarchies(admin: &User) -> Result<()> {
     admin.gone("Role a2/twin").await
 }
 
-/// The API server passes on no request for a namespace that it lacks, so this one is made by hand.
-async fn an_unseen_namespace(operator: &TestOperator) -> Result<()> {
+async fn an_unseen_namespace(operator: &TestOperator, admin: &User) -> Result<()> {
+    // Without its finalizer, a namespace goes and leaves its contents behind.
+    admin.grow(&["org>forced"]).await?;
+    let mut forced = admin.get("Namespace forced").await?;
+    (forced["spec"], forced["metadata"]["resourceVersion"]) = (json!({}), Value::Null);
+    admin
+        .0
+        .request_text(http::Request::put("/api/v1/namespaces/forced/finalize").body(forced.to_string().into())?)
+        .await?;
+    until("it to go", async || {
+        admin.delete("Namespace forced").await.ok();
+        Ok(admin.get("Namespace forced").await?.is_null())
+    })
+    .await?;
+    let impatient = User(operator.plane().client_without_retries());
+    denied(impatient.delete("Hierarchy forced").await, 503, "has not reconciled namespace");
+
+    // For a namespace that it lacks, the API server passes on nothing but deletions. So this one is made by hand.
     let request = json!({
         "uid": "1", "operation": "CREATE", "namespace": "unseen", "name": "hierarchy",
         "userInfo": {"username": "someone"}, "object": {"spec": {"parent": "org"}},
@@ -329,5 +388,7 @@ async fn while_it_is_down(operator: &TestOperator, admin: &User) -> Result<()> {
         admin.delete(&format!("RoleBinding {namespace}/spare")).await?;
         admin.patch(&format!("Namespace {namespace}"), labels(json!({"still": "writable"}))).await?;
     }
+    denied(admin.create("Anchor a/late", json!({})).await, 500, "subnamespaceanchors.hnc.x-k8s.io");
+    denied(admin.configure(json!([])).await, 500, "hncconfigurations.hnc.x-k8s.io");
     admin.create("ConfigMap a/unlisted", json!({})).await.map(drop)
 }

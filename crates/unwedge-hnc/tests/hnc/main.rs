@@ -1,6 +1,8 @@
 //! The manager and the plugin, on real API servers. Each test has one control plane, and checks one area on it.
 
 mod admission;
+mod certificates;
+mod connection;
 mod hierarchy;
 mod install;
 mod plugin;

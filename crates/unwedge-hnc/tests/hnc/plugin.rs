@@ -5,13 +5,17 @@ use unwedge_testkit::{Samples, TestOperator, until};
 
 use crate::rig::*;
 
-struct Hns<'a>(&'a TestOperator);
+pub struct Hns<'a>(&'a TestOperator);
 
 impl Hns<'_> {
     /// The exit code and standard output.
     async fn run(&self, line: &str) -> Result<(Option<i32>, String)> {
+        Self::run_with(&self.0.plane().kubeconfig(), line).await
+    }
+
+    pub async fn run_with(kubeconfig: &std::path::Path, line: &str) -> Result<(Option<i32>, String)> {
         let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_kubectl-hns"));
-        let command = command.env_clear().env("KUBECONFIG", self.0.plane().kubeconfig());
+        let command = command.env_clear().env("KUBECONFIG", kubeconfig);
         let output = command.args(line.split(' ')).output().await?;
         Ok((output.status.code(), String::from_utf8(output.stdout)?))
     }
@@ -34,7 +38,7 @@ impl Hns<'_> {
 
 #[tokio::test]
 async fn the_plugin_speaks_as_hncs_does() -> Result<()> {
-    let (operator, admin) = start(manager()).await?;
+    let (operator, admin) = start(manager().controller_manager()).await?;
     let hns = Hns(&operator);
     admin.roots(&["org", "team", "db"]).await?;
     edits(&hns, &admin).await?;
@@ -61,19 +65,23 @@ async fn the_plugin_speaks_as_hncs_does() -> Result<()> {
     let table = hns.run("hrq other -n team").await?.1;
     assert_eq!(Vec::from_iter(table.lines().filter_map(|row| row.split(' ').next())), ["NAME", "other"]);
     assert!(hns.run("completion bash").await?.1.contains("set-resource"));
+    assert!(hns.run("help").await?.1.contains("describe"));
+    assert_eq!(hns.run("no-such-command").await?.0, Some(1));
     for line in ["version", "--version"] {
         hns.prints(line, concat!("kubectl-hns version v", env!("CARGO_PKG_VERSION"))).await?;
     }
     hns.fails("delete api -n team", "Could not delete subnamespace anchor.\nReason: ").await?;
     let (code, text) = hns.run("delete api -n team -a").await?;
     assert_eq!(code, Some(0), "{text}");
-    admin.has("Namespace api", "/status/phase", json!("Terminating")).await?;
+    admin.sees("Namespace api", |it| json!(it["status"]["phase"] == "Active"), json!(false)).await?;
     hns.prints("delete web -n team", "Successfully deleted \"web\" subnamespace anchor in \"team\" namespace").await?;
 
     // Only the manager's account can create an anchor while it is down.
     operator.stop().await?;
     let late = format!("create late -n org --wait --timeout 1s --as {}", operator.user());
-    hns.fails(&late, "\"late\" does not exist after 1s").await
+    hns.fails(&late, "\"late\" does not exist after 1s").await?;
+    assert!(hns.run("describe org").await?.1.contains("  - late ("));
+    crate::connection::flags(&operator, &admin).await
 }
 
 async fn in_the_contexts_namespace(hns: &Hns<'_>) -> Result<()> {
@@ -99,6 +107,13 @@ async fn edits(hns: &Hns<'_>, admin: &User) -> Result<()> {
     let both = "Unsetting the parent of team (was previously org)\nForbidding cascading deletion on 'team'";
     hns.prints("set team --root=true --forbidCascadingDeletion", &format!("{both}\n{}", updated("2 properties")))
         .await?;
+    let unchanged = hns.run("set team -r -f").await?.1;
+    assert_eq!(
+        Vec::from_iter(unchanged.lines().map(|it| it.ends_with("; unchanged"))),
+        [true, true, false],
+        "{unchanged}"
+    );
+    hns.fails("describe nowhere", "Error reading namespace nowhere: ").await?;
     hns.fails("set team -p org -r", "--root and --parent").await?;
     hns.fails("set team -a -f", "Cannot set both").await?;
     hns.fails("set nowhere -r", "Error reading namespace nowhere: ").await?;
@@ -120,6 +135,7 @@ async fn edits(hns: &Hns<'_>, admin: &User) -> Result<()> {
 async fn views(hns: &Hns<'_>, admin: &User) -> Result<()> {
     let tree = "team\n├── [s] api\n│   └── db\n└── [s] web\n\n[s] indicates subnamespaces";
     hns.prints("tree team -n ignored", tree).await?;
+    hns.prints("tree db web", "db\nweb").await?;
     hns.fails("tree", "Error: Must specify the root of the tree(s)").await?;
     assert_eq!(hns.data("tree team -o json").await?[0]["children"][0]["children"][0]["name"], "db");
 
@@ -177,6 +193,7 @@ async fn config(hns: &Hns<'_>, admin: &User) -> Result<()> {
     let description = "Synchronized resources:\n* AllowPropagate: secrets (/v1)\n\
         * Propagating: rolebindings (rbac.authorization.k8s.io/v1)\n* Propagating: roles (rbac.authorization.k8s.io/v1)\n\nConditions:";
     hns.prints("config describe", description).await?;
+    assert_eq!(hns.data("config describe -o json").await?["resources"][0]["mode"], "AllowPropagate");
     hns.prints(
         "config delete-type --resource secrets",
         "Configuration for type with group: , resource: secrets is deleted",

@@ -1,13 +1,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
-use unwedge_testkit::{TestOperator, until};
+use unwedge_testkit::{Rights, TestOperator, until};
 
 use crate::rig::*;
 
 #[tokio::test]
 async fn objects_go_down_the_tree() -> Result<()> {
     let flags = ["-unpropagated-annotation=local", "-unpropagated-label=local"];
-    let (operator, admin) = start(flags.into_iter().fold(manager(), |it, flag| it.flag(flag))).await?;
+    let (operator, admin) =
+        start(flags.into_iter().fold(manager().controller_manager(), |it, flag| it.flag(flag))).await?;
     admin.roots(&["top"]).await?;
     admin.grow(&["top/mid", "mid/low", "top/side"]).await?;
     admin.configure(json!([{"resource": "configmap"}, {"resource": "secrets", "mode": "Propagate"}])).await?;
@@ -37,7 +38,8 @@ async fn a_stream_of_work_is_no_loop(operator: &TestOperator, admin: &User) -> R
 }
 
 async fn content(admin: &User) -> Result<()> {
-    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u"});
+    let uid = admin.get("Namespace top").await?["metadata"]["uid"].take();
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "top", "uid": uid});
     let keys = json!({"kept": "x", "local": "x", "hnc.x-k8s.io/any": "x", "app.kubernetes.io/managed-by": "helm"});
     let metadata = json!({"labels": keys, "annotations": keys, "ownerReferences": [owner]});
     let source = admin.create("ConfigMap top/map", json!({"metadata": metadata, "data": {"a": "1", "b": "2"}})).await?;
@@ -58,7 +60,10 @@ async fn content(admin: &User) -> Result<()> {
     assert_eq!(admin.get("ConfigMap low/map").await?["metadata"]["finalizers"], json!(["example.com/hold"]));
     admin.patch("ConfigMap low/map", held(false)).await?;
 
-    admin.create("RoleBinding top/boss", binding("cluster-admin", "bo")).await?;
+    let mut boss = binding("cluster-admin", "bo");
+    boss["subjects"] = json!([{"kind": "ServiceAccount", "namespace": "top", "name": "bo"}]);
+    admin.create("RoleBinding top/boss", boss.clone()).await?;
+    admin.has("RoleBinding low/boss", "/subjects", boss["subjects"].take()).await?;
     admin.has("RoleBinding low/boss", "/roleRef/name", json!("cluster-admin")).await?;
     // The nearer source takes over, with a role that no update could give.
     admin.patch("RoleBinding top/boss", selector("treeSelect", "side")).await?;
@@ -85,12 +90,17 @@ async fn holders(operator: &TestOperator, admin: &User, name: &str, expected: &[
 
 async fn selectors(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.patch("Namespace low", labels(json!({"env": "prod"}))).await?;
-    let cases: [(_, _, &[_]); 6] = [
+    let cases: [(_, _, &[_]); 11] = [
         ("treeSelect", "mid", &["low", "mid"]),
         ("treeSelect", "!low, !side", &["mid"]),
         ("none", "True", &[]),
         ("none", "f", &["low", "mid", "side"]),
         ("select", "env in (prod)", &["low"]),
+        ("select", "env notin (prod, dev)", &["mid", "side"]),
+        ("select", "env==prod", &["low"]),
+        ("select", "env,env=dev", &[]),
+        ("select", "env", &["low"]),
+        ("select", "", &["low", "mid", "side"]),
         ("select", "!env", &["mid", "side"]),
     ];
     for (word, value, expected) in cases {
@@ -106,7 +116,7 @@ async fn selectors(operator: &TestOperator, admin: &User) -> Result<()> {
 }
 
 async fn exceptions(operator: &TestOperator, admin: &User) -> Result<()> {
-    let mut token = annotations(json!({"kubernetes.io/service-account.name": "x"}));
+    let mut token = annotations(json!({"kubernetes.io/service-account.name": "default"}));
     token["type"] = json!("kubernetes.io/service-account-token");
     let never = [
         ("Secret top/token", token),
@@ -116,6 +126,8 @@ async fn exceptions(operator: &TestOperator, admin: &User) -> Result<()> {
         ("ConfigMap top/openshift", annotations(json!({"openshift.io/description": ""}))),
         ("ConfigMap top/rancher", labels(json!({"cattle.io/creator": "norman"}))),
     ];
+    // Without its account, the token would be deleted.
+    admin.has("ServiceAccount top/default", "/metadata/name", json!("default")).await?;
     for (object, body) in &never {
         admin.create(object, body.clone()).await?;
     }
@@ -152,6 +164,10 @@ async fn modes(operator: &TestOperator, admin: &User) -> Result<()> {
     set("AllowPropagate").await?;
     holders(operator, admin, "plain", &[]).await?;
     admin.syncs("configmaps", json!(["v1", "AllowPropagate", 8, 2])).await?;
+    admin.patch("ConfigMap mid/plain", selector("select", "env")).await?;
+    holders(operator, admin, "plain", &["low"]).await?;
+    admin.patch("ConfigMap mid/plain", selector("select", "")).await?;
+    holders(operator, admin, "plain", &[]).await?;
     admin.patch("ConfigMap mid/plain", selector("treeSelect", "low")).await?;
     holders(operator, admin, "plain", &["low"]).await?;
     let order = |it: &Value| {
@@ -208,33 +224,42 @@ async fn types_come_and_go(operator: &TestOperator, admin: &User) -> Result<()> 
     admin.create("Cat2 mid/tom", json!({})).await?;
     admin.inherits("Cat2 low/tom", "mid").await?;
     admin.syncs("cats", json!(["v2", "Propagate", 1, 1])).await?;
+
+    // Without a group, the name has become ambiguous.
+    operator.plane().apply(&cats(&["v1"]).replace("example.com", "example.org")).await?;
+    admin.has_reasons("Config config", &["Unknown"]).await?;
+    admin.configure(json!([{"resource": "cat", "group": "example.com"}])).await?;
+    admin.syncs("cats", json!(["v2", "Propagate", 1, 1])).await?;
     admin.has_reasons("Config config", &[]).await
 }
 
 async fn a_forbidden_type(operator: &TestOperator, admin: &User) -> Result<()> {
-    let rules = |groups| json!({"rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]});
-    let others = ["rbac.authorization", "authorization", "apiextensions", "admissionregistration", "coordination"];
-    let groups: Vec<_> =
-        others.iter().map(|it| format!("{it}.k8s.io")).chain(["".into(), "hnc.x-k8s.io".into()]).collect();
-    admin.patch("ClusterRole hnc-manager-role", rules(json!(groups))).await?;
-    let as_manager = User::named(operator, &operator.user()).await?;
-    until("the rights to go", async || Ok(as_manager.list("Cat2 ").await.is_err())).await?;
-    // The watch is still open, so it is a write that finds out.
-    admin.create("Cat2 mid/kitten", json!({})).await?;
+    // Nothing touches the type, and no connection is cut.
+    let lists =
+        async || operator.metric("unwedge_watch_lists_total", &[("resource", "roles.rbac.authorization.k8s.io")]).await;
+    let before = lists().await?;
+    operator.revoke(Rights::Type("cats.example.com")).await?;
     let says = |words: &'static str| {
         move |it: &Value| {
             let condition = &it["status"]["conditions"][0];
             json!([condition["type"], condition["message"].as_str().is_some_and(|message| message.contains(words))])
         }
     };
-    admin.sees("Config config", says("cannot create resource"), json!(["OutOfSync", true])).await?;
-    operator.proxy().cut();
-    admin.sees("Config config", says("cannot create resource"), json!(["OutOfSync", false])).await?;
+    admin.sees("Config config", says("cannot watch resource"), json!(["OutOfSync", true])).await?;
+    assert!(before.is_some() && lists().await? == before, "the other types go on from where they were");
+    admin.create("Cat2 mid/kitten", json!({})).await?;
     admin.set_parent("meanwhile", "mid").await?;
     admin.create("Cat2 mid/felix", json!({})).await?;
     admin.inherits("RoleBinding meanwhile/boss", "mid").await?;
 
-    admin.patch("ClusterRole hnc-manager-role", rules(json!(["*"]))).await?;
+    // With the right to read it, only a write finds out.
+    let mut rules = admin.get("ClusterRole hnc-manager-role").await?["rules"].take();
+    let reading = json!({"apiGroups": ["example.com"], "resources": ["cats"], "verbs": ["list", "watch"]});
+    rules.as_array_mut().into_iter().for_each(|rules| rules.push(reading.clone()));
+    admin.patch("ClusterRole hnc-manager-role", json!({"rules": rules})).await?;
+    admin.sees("Config config", says("cannot create resource"), json!(["OutOfSync", true])).await?;
+
+    operator.reinstall().await?;
     admin.inherits("Cat2 meanwhile/felix", "mid").await?;
     admin.syncs("cats", json!(["v2", "Propagate", 3, 6])).await?;
     admin.has_reasons("Config config", &[]).await

@@ -116,6 +116,7 @@ impl User {
             "Quota" => ("hnc.x-k8s.io", "v1alpha2", "HierarchicalResourceQuota"),
             "Role" | "RoleBinding" | "ClusterRole" => (RBAC, "v1", word),
             "Webhooks" => ("admissionregistration.k8s.io", "v1", "ValidatingWebhookConfiguration"),
+            "Mutators" => ("admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration"),
             "Crd" => ("apiextensions.k8s.io", "v1", "CustomResourceDefinition"),
             "Cat" => ("example.com", "v1", "Cat"),
             "Cat2" => ("example.com", "v2", "Cat"),

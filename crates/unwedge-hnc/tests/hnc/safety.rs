@@ -6,7 +6,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use unwedge_testkit::{Signal, TestOperator, until};
 
-use crate::rig::*;
+use crate::{
+    certificates::{self, Issued},
+    rig::*,
+};
 
 /// The version of each namespace, and of all that the manager keeps in them.
 async fn versions(admin: &User) -> Result<BTreeMap<String, Value>> {
@@ -22,12 +25,12 @@ async fn versions(admin: &User) -> Result<BTreeMap<String, Value>> {
 
 #[tokio::test]
 async fn a_converged_cluster_is_taken_over_untouched_and_survives_kills() -> Result<()> {
-    let mut operator = manager().run_flag("--lease-duration=3s").install().await?;
+    let mut operator = manager().controller_manager().run_flag("--lease-duration=3s").install().await?;
     let admin = User(operator.client());
     admin.delete("Webhooks hnc-validating-webhook-configuration").await?;
     operator.plane().admission_settled().await?;
     operator.plane().apply(include_str!("left-by-hnc.yaml")).await?;
-    let before = versions(&admin).await?;
+    let (before, issued) = (versions(&admin).await?, Issued::by_hnc(&admin).await?);
 
     operator.run().await?;
     operator.ready().await?;
@@ -42,10 +45,14 @@ async fn a_converged_cluster_is_taken_over_untouched_and_survives_kills() -> Res
 
     operator.reinstall().await?;
     guards(&operator, "secrets").await?;
+    until("the CA", async || Ok(admin.create("Namespace certified", json!({})).await.map(|_| true)?)).await?;
+    admin.has_depths("certified", json!({"certified": 0})).await?;
+    issued.is_still_trusted(&admin).await?;
     kills(&mut operator, &admin).await?;
     restart(&mut operator, &admin).await?;
     a_leaf(&operator, &admin).await?;
     skewed_watches(&operator, &admin).await?;
+    pause(&mut operator, &admin).await?;
     replicas(operator, &admin).await
 }
 
@@ -135,6 +142,23 @@ async fn skewed_watches(operator: &TestOperator, admin: &User) -> Result<()> {
     Ok(())
 }
 
+/// As admins pause HNC. What they change meanwhile is followed once it is back.
+async fn pause(operator: &mut TestOperator, admin: &User) -> Result<()> {
+    operator.stop().await?;
+    admin.delete("Webhooks hnc-validating-webhook-configuration").await?;
+    operator.plane().admission_settled().await?;
+    admin.set_parent("late0", "").await?;
+    admin.delete("Secret late1/key").await?;
+    operator.reinstall().await?;
+    operator.run().await?;
+    admin.gone("Secret late0/key").await?;
+    admin.inherits("Secret late1/key", "org").await?;
+    admin.gone("RoleBinding late0/admins").await?;
+    admin.has_depths("late0", json!({"late0": 0})).await?;
+    guards(operator, "secrets").await?;
+    until("admission", async || admin.create("Role late0/back", json!({})).await.map(|_| true)).await
+}
+
 async fn replicas(mut operator: TestOperator, admin: &User) -> Result<()> {
     let mut standby = operator.replica()?;
     standby.run().await?;
@@ -170,5 +194,6 @@ async fn replicas(mut operator: TestOperator, admin: &User) -> Result<()> {
     admin.create("Role org/unheeded", json!({})).await?;
     idle(&bystander).await?;
     assert_eq!((passes(&bystander).await?, admin.get("Role leaf/unheeded").await?), (0.0, Value::Null));
-    Ok(())
+    bystander.stop().await?;
+    certificates::mounted(&operator, admin).await
 }

@@ -33,10 +33,14 @@ async fn a_leaf(operator: &TestOperator, admin: &User) -> Result<()> {
     let expected = json!({INCLUDED: "true", "kubernetes.io/metadata.name": "leaf", tree_label("leaf"): "0", tree_label("org"): "1"});
     assert_eq!((&metadata["labels"], &metadata["ownerReferences"]), (&expected, &Value::Null));
     admin.inherits("RoleBinding leaf/editors", "org").await?;
+    admin.has("Hierarchy leaf", "/spec/parent", json!("org")).await?;
+    for object in ["Namespace leaf", "Hierarchy leaf", "RoleBinding leaf/editors"] {
+        let metadata = admin.get(object).await?["metadata"].take();
+        assert!(metadata["finalizers"].is_null() && metadata["ownerReferences"].is_null(), "{metadata}");
+    }
 
     denied(admin.delete("Namespace leaf").await, 403, "is a subnamespace");
     denied(admin.delete("Namespace org").await, 403, "contains subnamespaces");
-    admin.has("Hierarchy leaf", "/spec/parent", json!("org")).await?;
     admin.set("leaf", json!({"allowCascadingDeletion": true})).await?;
     eve.delete("Anchor org/leaf").await?;
     admin.gone("Anchor org/leaf").await?;
@@ -65,6 +69,8 @@ async fn a_cascade(admin: &User) -> Result<()> {
     admin.grow(&["doomed/mid", "mid/low", "low>full"]).await?;
     denied(admin.delete("Anchor doomed/mid").await, 403, "is not a leaf and doesn't allow cascading deletion");
     denied(admin.delete("Anchor mid/low").await, 403, "is not a leaf");
+    // A descendant cannot opt out.
+    admin.set("mid", json!({"allowCascadingDeletion": false})).await?;
     admin.set("doomed", json!({"allowCascadingDeletion": true})).await?;
     unwedge_testkit::eventually("leave to cascade", async || admin.delete("Namespace doomed").await.map(Some)).await?;
     for name in ["low", "mid", "doomed"] {

@@ -9,11 +9,8 @@ mod object;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::{
-    authentication::v1::{SelfSubjectReview, UserInfo},
-    core::v1::Namespace,
-};
-use kube::{Api, core::Expression};
+use k8s_openapi::api::{authentication::v1::UserInfo, core::v1::Namespace};
+use kube::core::Expression;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use unwedge::{
@@ -121,11 +118,7 @@ impl Guard {
     }
 
     async fn identity(&self) -> Result<&String> {
-        let ask = async || {
-            let reviews = Api::<SelfSubjectReview>::all(self.server.client.clone());
-            let review = reviews.create(&Default::default(), &Default::default()).await?;
-            review.status.and_then(|it| it.user_info?.username).context("the server does not say who the manager is")
-        };
+        let ask = async || super::access::who_am_i(&self.server.client).await?.username.context("it has no user name");
         self.identity.get_or_try_init(ask).await
     }
 }

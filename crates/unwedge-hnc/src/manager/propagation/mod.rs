@@ -71,6 +71,7 @@ impl Propagation {
         let config = || Watch::<HncConfiguration>::all().wake_if(|old, new| old.spec != new.spec).optional();
         c.follows(&view.namespaces);
         c.concurrency(WORKERS);
+        c.retry_within(std::time::Duration::from_secs(10));
         let ledger = Ledger::new(c, &objects, &shared.policy, summary::CONTROLLER);
         shared.registry.enter_ledger(r#type, &ledger);
         // Nobody has told of the objects of a type that is listed while the manager runs.

@@ -2,6 +2,7 @@
 
 mod lag;
 mod obstacles;
+mod surface;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -11,11 +12,17 @@ use crate::rig::*;
 
 #[tokio::test]
 async fn the_hierarchy_holds_up_without_admission() -> Result<()> {
-    let flags = ["--no-webhooks", "--managed-namespace-label=team.*", "--managed-namespace-annotation=note"];
+    let flags = [
+        "--no-webhooks",
+        "--max-reconciles=3",
+        "--managed-namespace-label=team.*",
+        "--managed-namespace-annotation=note",
+    ];
     let (operator, admin) =
         start(flags.into_iter().fold(manager(), |it, flag| it.flag(flag)).controller_manager()).await?;
-    schemas(&operator, &admin).await?;
+    surface::schemas(&operator, &admin).await?;
     moves(&admin).await?;
+    surface::endpoints(&operator).await?;
     managed_metadata(&admin).await?;
     external_roots(&admin).await?;
     unmanaged(&operator, &admin).await?;
@@ -26,14 +33,6 @@ async fn the_hierarchy_holds_up_without_admission() -> Result<()> {
     lag::check(&operator, &admin).await?;
     stored_mistakes(&admin).await?;
     uninstall(&operator, &admin).await
-}
-
-async fn schemas(operator: &TestOperator, admin: &User) -> Result<()> {
-    operator.plane().kubectl(["get", "subns,hrq"]).await?;
-    denied(admin.create("Config other", json!({})).await, 422, "metadata.name");
-    denied(admin.create("Hierarchy default/other", json!({})).await, 422, "metadata.name");
-    denied(admin.configure(json!([{"resource": "secrets", "mode": "Sideways"}])).await, 422, "Unsupported value");
-    Ok(())
 }
 
 async fn moves(admin: &User) -> Result<()> {
@@ -171,6 +170,11 @@ async fn halts(operator: &TestOperator, admin: &User) -> Result<()> {
             admin.get("Hierarchy b").await?["status"]["conditions"][0]["message"].as_str().unwrap().contains(words)
         );
         admin.has_reasons("Hierarchy c", &["AncestorHaltActivities"]).await?;
+        let mut condition = admin.get("Hierarchy c").await?["status"]["conditions"][0].take();
+        let message = "Propagation paused in the subtree of \"b\", which is halted";
+        assert!(condition["lastTransitionTime"].take().is_string());
+        let expected = json!({"type": "ActivitiesHalted", "status": "True", "reason": "AncestorHaltActivities", "message": message, "lastTransitionTime": null});
+        assert_eq!(condition, expected);
         admin.has_depths("c", json!({"b": 1, "c": 0})).await?;
     }
     admin.create("Role b/later", json!({})).await?;
@@ -223,6 +227,7 @@ async fn many_mistakes(admin: &User) -> Result<()> {
 async fn a_terminating_parent(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.create("Namespace dying", held(true)).await?;
     admin.delete("Namespace dying").await?;
+    admin.patch("Namespace dying", annotations(json!({SUBNAMESPACE_OF: "z"}))).await?;
     admin.roots(&["heir"]).await?;
     admin.set_parent("heir", "dying").await?;
     admin.has_depths("heir", json!({"dying": 1, "heir": 0})).await?;
@@ -243,7 +248,10 @@ async fn uninstall(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.gone("Hierarchy b").await?;
     idle(operator).await?;
     assert_ne!(admin.get("Role c/clash").await?, Value::Null);
-    assert!(!writes(operator)?.iter().any(|write| write.starts_with("delete namespaces")));
+    let is_forbidden = |write: &String| {
+        ["delete namespaces", "delete hierarchy", "create customres"].iter().any(|it| write.starts_with(it))
+    };
+    assert!(!writes(operator)?.iter().any(is_forbidden));
     Ok(())
 }
 
@@ -277,6 +285,7 @@ async fn stored_mistakes(admin: &User) -> Result<()> {
 
     for (entry, reason) in [
         (json!({"resource": "nodes"}), "ResourceNotNamespaced"),
+        (json!({"resource": "roles", "mode": "Remove"}), "MultipleConfigurationsForType"),
         (json!({"resource": "unicorns"}), "ResourceNotFound"),
         (json!({"resource": "secret", "mode": "Remove"}), "MultipleConfigurationsForType"),
     ] {
@@ -284,6 +293,11 @@ async fn stored_mistakes(admin: &User) -> Result<()> {
         admin.has_reasons("Config config", &[reason]).await?;
         admin.syncs("secrets", json!(["v1", "Propagate", 0, 0])).await?;
     }
+    // Only a RoleBinding is deleted to make way for what no update could give.
+    let users = admin.create("Secret c/typed", json!({})).await?;
+    admin.create("Secret b/typed", json!({"type": "example.com/other"})).await?;
+    admin.has_event("c", "typed", "CannotUpdateObject", "Could not write from source namespace \"b\"").await?;
+    assert_eq!(admin.get("Secret c/typed").await?, users);
     admin.delete("Config config").await?;
     admin.has("Config config", "/spec", json!({})).await?;
 

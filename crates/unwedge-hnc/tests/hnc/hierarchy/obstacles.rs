@@ -106,6 +106,10 @@ async fn refusals(operator: &TestOperator, admin: &User) -> Result<()> {
         .has_event("tenant", "stuck", "CannotUpdateObject", "Could not remove from source namespace \"owner\"")
         .await?;
     admin.has("Anchor owner/refused", "/status/status", json!("Missing")).await?;
+    admin.create("Anchor below/refused", json!({})).await?;
+    admin.has("Anchor below/refused", "/status/status", json!("Missing")).await?;
+    admin.delete("Anchor below/refused").await?;
+    admin.gone("Anchor below/refused").await?;
     assert_eq!(
         (admin.get("RoleBinding tenant/swapped").await?, overwrites().await?),
         (Value::Null, Some(before + 1.0))
