@@ -4,6 +4,7 @@ mod operators {
     pub mod certs;
     pub mod family;
     pub mod hooks;
+    pub mod install;
     pub mod lifecycle;
     pub mod mistakes;
     pub mod outside;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         "outside" => outside::add(&mut op),
         "labelled-namespaces" => outside::add_namespaced(&mut op, false),
         "listed-namespaces" => outside::add_namespaced(&mut op, true),
+        "install" => operators::install::add(&mut op),
         "hooks" => hooks::add(&mut op),
         name if let Some(variant) = name.strip_prefix("replicas/") => operators::replicas::add(&mut op, variant),
         name if let Some(variant) = name.strip_prefix("settings/") => operators::settings::add(&mut op, variant),

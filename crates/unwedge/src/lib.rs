@@ -72,7 +72,7 @@ pub use controller::{
 };
 pub use error::{Error, ErrorContext, Result};
 pub use key::Key;
-pub use operator::Operator;
+pub use operator::{Chart, Operator};
 pub use prometheus_client;
 
 /// Tells apart things of which a process may make any number.

@@ -8,6 +8,7 @@ mod convergence;
 mod endpoints;
 mod family;
 mod hooks;
+mod install;
 mod lifecycle;
 mod outcomes;
 mod outside;

@@ -27,17 +27,25 @@ pub(crate) struct Install {
     folder: Scratch,
 }
 
-impl Install {
-    pub(super) async fn manifests(options: &OperatorBuilder) -> Result<Vec<DynamicObject>> {
-        let shown = format!("`{} manifests`", options.program.display());
-        let mut command = tokio::process::Command::from(options.command());
-        let output = command.arg("manifests").args(&options.flags).kill_on_drop(true).output();
+impl OperatorBuilder {
+    /// What `PROGRAM manifests` prints with this operator's flags, and then `flags`.
+    pub async fn manifests(&self, flags: &[&str]) -> Result<String> {
+        let shown = format!("`{} manifests`", self.program.display());
+        let mut command = tokio::process::Command::from(self.command());
+        let output = command.arg("manifests").args(&self.flags).args(flags).kill_on_drop(true).output();
         let output = tokio::time::timeout(PATIENCE, output).await.with_context(|| format!("{shown} does not end"))?;
         let output = output.with_context(|| format!("cannot run {shown}"))?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{shown} ended with {}: {}", output.status, complaint.trim());
-        documents::parse(&String::from_utf8_lossy(&output.stdout))
-            .with_context(|| format!("{shown} printed no manifests; is it an unwedge operator?"))
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    }
+}
+
+impl Install {
+    pub(super) async fn manifests(options: &OperatorBuilder) -> Result<Vec<DynamicObject>> {
+        documents::parse(&options.manifests(&[]).await?).with_context(|| {
+            format!("`{} manifests` printed no manifests; is it an unwedge operator?", options.program.display())
+        })
     }
 
     pub(super) async fn apply(

@@ -52,6 +52,14 @@ pub(super) struct Terms {
     pub lifetime: Duration,
 }
 
+/// A certificate that someone else keeps: what they must issue, and where a pod mounts it.
+pub(crate) struct Mount {
+    pub secret: String,
+    pub folder: PathBuf,
+    pub hosts: Vec<String>,
+    pub ca_name: String,
+}
+
 impl Certificate {
     /// `purpose` is one lower-case word. It names the duties, and is part of the default names.
     pub fn new(purpose: &str) -> Self {
@@ -101,9 +109,9 @@ impl Certificate {
         Self { folder: Some(folder.into()), ..self }
     }
 
-    /// The Secret that a pod must mount, and where.
-    pub(crate) fn mount(&self, operator: &str, namespace: &str) -> Option<(String, PathBuf)> {
-        Some((self.terms(operator, namespace).secret, self.folder.clone()?))
+    pub(crate) fn mount(&self, operator: &str, namespace: &str) -> Option<Mount> {
+        let Terms { secret, hosts, ca_name, .. } = self.terms(operator, namespace);
+        Some(Mount { secret, folder: self.folder.clone()?, hosts, ca_name })
     }
 
     pub(super) fn terms(&self, operator: &str, namespace: &str) -> Terms {

@@ -21,6 +21,7 @@ mod stored;
 mod target;
 
 pub use certificate::Certificate;
+pub(crate) use certificate::Mount;
 pub use rustls;
 pub use serving::ServingCertificate;
 pub use target::Target;

@@ -166,6 +166,27 @@ pub(super) struct ManifestArgs {
     /// How many pods to run
     #[arg(long, default_value_t = 1)]
     pub replicas: u16,
+    /// Write a Helm chart into this folder, in place of printing
+    #[arg(long, value_name = "FOLDER")]
+    pub chart: Option<PathBuf>,
+    /// Grant rights by Roles alone, and leave out the Namespace. /metrics is then open, since callers cannot be reviewed
+    #[arg(long)]
+    pub namespaced_rbac: bool,
+    /// Leave out the CustomResourceDefinitions, for when another install has them
+    #[arg(long)]
+    pub no_crds: bool,
+    /// Have cert-manager issue the webhooks' certificate
+    #[arg(long, conflicts_with_all = ["webhook_cert_name", "webhook_cert_key"])]
+    pub cert_manager: bool,
+    /// Add a ServiceMonitor for the Prometheus Operator, with a Service and a token to scrape by
+    #[arg(long)]
+    pub service_monitor: bool,
+    /// Add the alert rules, as a PrometheusRule
+    #[arg(long)]
+    pub alerts: bool,
+    /// A label by which Prometheus selects those two, such as release=prometheus. Repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    pub monitoring_label: Vec<(String, String)>,
 }
 
 #[derive(Args)]
@@ -177,6 +198,9 @@ pub(super) struct CheckArgs {
     /// Check the rights of the kubeconfig's own user, in place of the operator's ServiceAccount
     #[arg(long)]
     pub own_rights: bool,
+    /// It was installed with --namespaced-rbac
+    #[arg(long)]
+    pub namespaced_rbac: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -250,6 +274,13 @@ fn namespace(text: &str) -> Result<String, String> {
 /// An empty list is refused: it is more likely an unset variable than a wish to watch everything.
 fn namespaces(text: &str) -> Result<Vec<String>, String> {
     text.trim().trim_end_matches(',').split(',').map(namespace).collect()
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let is_plain = |part: &str, signs: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
+    let pair = text.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()));
+    pair.filter(|(key, value)| !key.is_empty() && is_plain(key, "-_./") && is_plain(value, "-_."))
+        .ok_or_else(|| "write one label as KEY=VALUE, in letters, digits, '-', '_' and '.'".into())
 }
 
 pub(super) fn install_name(text: &str) -> Result<String, String> {

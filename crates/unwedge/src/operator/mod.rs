@@ -14,6 +14,7 @@ mod webhooks;
 use std::{ffi::OsString, io::Write, process::ExitCode, sync::Arc};
 
 use args::{Command, Names};
+pub use install::Chart;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use prometheus_client::registry::{Metric, Registry};
 use tokio::runtime::Runtime;
@@ -44,6 +45,7 @@ pub struct Operator {
     metrics: Registry,
     webhooks: webhooks::Declared,
     edits: Vec<ManifestEdit>,
+    chart: Option<Chart>,
 }
 
 /// An operator whose controllers are set up for one install.
@@ -57,7 +59,7 @@ impl Operator {
     /// `name` is the default for `--name`, from which everything in the manifests is named.
     pub fn new(name: &str) -> Self {
         let (crds, drafts, callbacks, metrics, webhooks, edits) = Default::default();
-        Self { name: name.into(), crds, drafts, callbacks, metrics, webhooks, edits }
+        Self { name: name.into(), crds, drafts, callbacks, metrics, webhooks, edits, chart: None }
     }
 
     /// Puts a type's CustomResourceDefinition into the manifests.
@@ -156,18 +158,10 @@ impl Operator {
                 let assembled = self.assemble(&runtime, &args.names, args.connection.credentials());
                 assembled.and_then(|assembled| run::run(&runtime, assembled, &args, self.callbacks, self.metrics))
             }
-            Command::Manifests(args) => {
-                // A file that is never read, so that a pod which prints manifests does not lend them its namespace.
-                let assembled = self.assemble(&runtime, &args.names, Credentials::new(Some("".into()), None))?;
-                let image = args.image.unwrap_or_else(|| format!("{}:latest", self.name));
-                let mut objects = install::manifests(&assembled, &self.crds, &image, args.replicas)?;
-                self.edits.into_iter().try_for_each(|edit| edit(&mut objects))?;
-                objects.iter_mut().for_each(serde_json::Value::sort_all_objects);
-                print(&serde_saphyr::to_string_multiple(&objects)?).map(|()| ExitCode::SUCCESS)
-            }
+            Command::Manifests(args) => print(&self.manifests(&runtime, args)?).map(|()| ExitCode::SUCCESS),
             Command::Check(args) => {
                 let assembled = self.assemble(&runtime, &args.names, args.connection.credentials())?;
-                let (report, is_fine) = runtime.block_on(install::check(&assembled, args.own_rights))?;
+                let (report, is_fine) = runtime.block_on(install::check(&assembled, &args))?;
                 print(&report).map(|()| ExitCode::from(u8::from(!is_fine)))
             }
         };

@@ -10,24 +10,24 @@ use crate::{
     client::{ApiType, Client, Fault, Grant},
     controller::Install,
     error::{Result, reason},
-    operator::Assembled,
+    operator::{Assembled, args::CheckArgs},
 };
 
 const QUESTIONS_AT_ONCE: usize = 16;
 const AUTHORIZATION: &str = "authorization.k8s.io";
 
 /// The report, and whether all is well.
-pub(in crate::operator) async fn check(operator: &Assembled, own_rights: bool) -> Result<(String, bool)> {
+pub(in crate::operator) async fn check(operator: &Assembled, args: &CheckArgs) -> Result<(String, bool)> {
     let (client, install) = (&operator.env.client, &operator.env.install);
     client.prepare().await?;
     let caller =
         client.review("authentication.k8s.io", "SelfSubjectReview", Value::Null).await.map_err(Fault::into_error)?;
     let caller = caller["userInfo"]["username"].as_str().unwrap_or("the caller");
     let account = format!("system:serviceaccount:{}:{}", install.namespace, install.name);
-    let other = Some(&*account).filter(|account| !own_rights && *account != caller);
+    let other = Some(&*account).filter(|account| !args.own_rights && *account != caller);
 
     let (mut lines, types, mut is_fine) = missing_types(operator).await.map_err(Fault::into_error)?;
-    let grants: BTreeSet<_> = rights(operator).into_iter().map(|(_, grant)| grant).collect();
+    let grants: BTreeSet<_> = rights(operator, args.namespaced_rbac).into_iter().map(|(_, grant)| grant).collect();
     let asking =
         stream::iter(&grants).map(|grant| async move { Ok((grant, is_granted(client, install, other, grant).await?)) });
     let answers: Vec<_> = asking.buffered(QUESTIONS_AT_ONCE).try_collect().await.map_err(|fault: Fault| match fault
@@ -53,7 +53,7 @@ pub(in crate::operator) async fn check(operator: &Assembled, own_rights: bool) -
         true => format!("ok: {types} types are served, and {user} has all {} rights", grants.len()),
         false => format!(
             "fix: install any other project's types above, and pipe `{}` into `kubectl apply -f -`",
-            manifests_command(operator)
+            manifests_command(operator, args)
         ),
     });
     Ok((lines.join("\n") + "\n", is_fine))
@@ -104,8 +104,9 @@ async fn is_granted(client: &Client, install: &Install, other: Option<&str>, gra
     Ok(client.review(AUTHORIZATION, kind, question).await?["allowed"] == true)
 }
 
-fn manifests_command(operator: &Assembled) -> String {
+fn manifests_command(operator: &Assembled, args: &CheckArgs) -> String {
     let mut flags = operator.env.install.flags();
     flags.extend(operator.webhooks.needs().into_iter().flat_map(|needs| needs.flags.clone()));
+    flags.extend(args.namespaced_rbac.then(|| "--namespaced-rbac".into()));
     format!("{} manifests {} --image IMAGE", std::env::args().next().unwrap_or_default(), flags.join(" "))
 }

@@ -1,39 +1,43 @@
-//! The `manifests` command.
+//! The objects of one install.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
-use super::roles;
+use super::{cert_manager, monitoring, roles};
 use crate::{
+    certs::Mount,
     controller::{Install, declare_conditions},
     error::Result,
     operator::{
         Assembled,
         admin::{METRICS_PORT, PROBE_PORT},
+        args::ManifestArgs,
         webhooks::{Needs, WEBHOOK_PORT},
     },
 };
 
 const NAME_LABEL: &str = "app.kubernetes.io/name";
+/// `nonroot` in distroless images.
+const USER: u32 = 65532;
 /// The passes' grace, the release of the Leases and the longest drain, with time to spare.
 const GRACE_WITH_WEBHOOKS_SECONDS: u32 = 60;
 
-pub(in crate::operator) fn manifests(
+pub(super) fn manifests(
     operator: &Assembled,
     crds: &[CustomResourceDefinition],
     image: &str,
-    replicas: u16,
+    args: &ManifestArgs,
 ) -> Result<Vec<Value>> {
     let install = &operator.env.install;
-    let mut objects = vec![namespace(install)];
+    let mut objects = Vec::from_iter((!args.namespaced_rbac).then(|| namespace(install)));
     // Without the install's label, since all installs share them.
     for crd in crds {
         objects.push(definition(operator, crd)?);
     }
     objects.push(object(install, "v1", "ServiceAccount", Some(&install.namespace), &install.name, json!({})));
-    objects.extend(roles::objects(operator));
+    objects.extend(roles::objects(operator, args.namespaced_rbac)?);
     let shipped = operator.blueprints.iter().flat_map(|blueprint| &blueprint.objects);
-    let (mut shipped, mut deployment) = (Vec::from_iter(shipped.cloned()), deployment(install, image, replicas));
+    let (mut shipped, mut deployment) = (Vec::from_iter(shipped.cloned()), deployment(install, image, args));
     if let Some(needs) = operator.webhooks.needs() {
         shipped.push_mut(needs.service.clone())["spec"]["selector"] = labels(install);
         shipped.extend_from_slice(&needs.api_services);
@@ -43,7 +47,13 @@ pub(in crate::operator) fn manifests(
     // These come last: once they exist, whatever they cover is refused until the operator runs.
     let is_configuration = |object: &Value| object["webhooks"].is_array();
     let (configurations, others): (Vec<_>, Vec<_>) = shipped.into_iter().partition(is_configuration);
-    objects.extend(others.into_iter().chain([deployment]).chain(configurations));
+    objects.extend(others);
+    let before_the_pods = objects.len();
+    objects.extend([deployment].into_iter().chain(monitoring::objects(install, args)?).chain(configurations));
+    if args.cert_manager {
+        let issuers = cert_manager::hand_over(install, operator.webhooks.needs(), &mut objects)?;
+        objects.splice(before_the_pods..before_the_pods, issuers);
+    }
     Ok(objects)
 }
 
@@ -72,7 +82,7 @@ fn definition(operator: &Assembled, crd: &CustomResourceDefinition) -> Result<Va
     Ok(definition)
 }
 
-fn labels(install: &Install) -> Value {
+pub(super) fn labels(install: &Install) -> Value {
     json!({NAME_LABEL: install.name})
 }
 
@@ -81,12 +91,15 @@ fn namespace(install: &Install) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": install.namespace}})
 }
 
-fn deployment(install: &Install, image: &str, replicas: u16) -> Value {
+fn deployment(install: &Install, image: &str, options: &ManifestArgs) -> Value {
     let Install { name, namespace, .. } = install;
     let mut args = [vec!["run".to_owned()], install.flags()].concat();
+    // The pod knows its own, which kustomize may have changed.
+    args.retain(|arg| !arg.starts_with("--namespace="));
     args.push("--log-format=json".into());
     args.push(format!("--health-probe-bind-address=:{PROBE_PORT}"));
     args.push(format!("--metrics-bind-address=:{METRICS_PORT}"));
+    args.extend(options.namespaced_rbac.then(|| "--metrics-secure=false".into()));
     let probe = |path, period| json!({"httpGet": {"path": path, "port": "probes"}, "periodSeconds": period, "timeoutSeconds": 3});
     let container = json!({
         "name": "operator",
@@ -101,11 +114,11 @@ fn deployment(install: &Install, image: &str, replicas: u16) -> Value {
     });
     let pod = json!({
         "serviceAccountName": name,
-        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {"runAsNonRoot": true, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [container],
     });
     let spec = json!({
-        "replicas": replicas,
+        "replicas": options.replicas,
         // The new replica is ready, with warm caches, before the old one hands over.
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
         "selector": {"matchLabels": labels(install)},
@@ -119,7 +132,7 @@ fn serve_webhooks(pod: &mut Value, needs: &Needs) {
         *list = list.as_array().into_iter().flatten().cloned().chain(items).collect()
     };
     pod["terminationGracePeriodSeconds"] = json!(GRACE_WITH_WEBHOOKS_SECONDS);
-    if let Some((secret, folder)) = &needs.mount {
+    if let Some(Mount { secret, folder, .. }) = &needs.mount {
         pod["volumes"] = json!([{"name": "certificate", "secret": {"secretName": secret}}]);
         let mount = json!({"name": "certificate", "mountPath": folder.to_string_lossy(), "readOnly": true});
         pod["containers"][0]["volumeMounts"] = json!([mount]);

@@ -8,6 +8,7 @@ use super::manifests::object;
 use crate::{
     client::{Grant, Rule},
     controller::Install,
+    error::{Error, Result},
     operator::{Assembled, summary},
     status::summary::INSTALL_LABEL,
 };
@@ -17,7 +18,7 @@ const RBAC_V1: &str = "rbac.authorization.k8s.io/v1";
 const LEASES: &str = "leases";
 
 /// Each right, with the name of the role that holds it.
-pub(super) fn rights(operator: &Assembled) -> BTreeSet<(String, Grant)> {
+pub(super) fn rights(operator: &Assembled, is_namespaced: bool) -> BTreeSet<(String, Grant)> {
     let install = &operator.env.install;
     let handles = operator.blueprints.iter().flat_map(|blueprint| &blueprint.grants);
     let mut rights: BTreeSet<_> = handles.map(|grant| (install.name.clone(), grant.clone())).collect();
@@ -26,43 +27,70 @@ pub(super) fn rights(operator: &Assembled) -> BTreeSet<(String, Grant)> {
         ("reviews", Rule::run_time("authentication.k8s.io", "tokenreviews", &["create"])),
         ("reviews", Rule::run_time("authorization.k8s.io", "subjectaccessreviews", &["create"])),
     ];
-    for (purpose, rule) in own_needs {
+    for (purpose, rule) in own_needs.into_iter().filter(|(purpose, _)| !is_namespaced || *purpose == LEASES) {
         let namespaces = install.namespaces(&rule.scope);
         rights.extend(rule.grants(&namespaces).map(|grant| (format!("{}-{purpose}", install.name), grant)));
     }
     rights
 }
 
-pub(super) fn objects(operator: &Assembled) -> Vec<Value> {
-    let install = &operator.env.install;
+pub(super) fn objects(operator: &Assembled, is_namespaced: bool) -> Result<Vec<Value>> {
+    let (install, rights) = (&operator.env.install, rights(operator, is_namespaced));
+    let adds_controllers = operator.blueprints.iter().any(|blueprint| blueprint.adds_controllers);
+    if is_namespaced {
+        ensure_namespaced(install, &rights, adds_controllers)?;
+    }
     let mut roles = BTreeMap::<_, Vec<_>>::new();
-    for (role, grant) in rights(operator) {
+    for (role, grant) in rights {
         roles.entry((role, grant.namespace.clone())).or_default().push(grant);
     }
     let mut objects = Vec::new();
     for ((name, namespace), grants) in roles {
-        let [mut role, binding] = bound_role(install, &name, namespace.as_deref(), json!({"rules": rules(&grants)}));
+        let [mut role, binding] =
+            bound_role(install, &install.name, &name, namespace.as_deref(), json!({"rules": rules(&grants)}));
         if name == format!("{}-{LEASES}", install.name) {
             role["metadata"]["labels"][INSTALL_LABEL] = json!(install.name);
         }
         objects.extend([role, binding]);
     }
-    if operator.blueprints.iter().any(|blueprint| blueprint.adds_controllers) {
+    if adds_controllers {
         let selectors = json!([{"matchLabels": {"unwedge.dev/aggregate-to": install.name}}]);
         let body = json!({"aggregationRule": {"clusterRoleSelectors": selectors}});
-        objects.extend(bound_role(install, &format!("{}-run-time-types", install.name), None, body));
+        objects.extend(bound_role(install, &install.name, &format!("{}-run-time-types", install.name), None, body));
     }
-    // For the admin to bind to Prometheus and to whoever is on call.
-    let body = json!({"rules": [{"nonResourceURLs": ["/metrics", "/statusz"], "verbs": ["get"]}]});
-    objects.push(object(install, RBAC_V1, "ClusterRole", None, &format!("{}-observer", install.name), body));
-    objects
+    if !is_namespaced {
+        // For the admin to bind to Prometheus and to whoever is on call.
+        let body = json!({"rules": [{"nonResourceURLs": ["/metrics", "/statusz"], "verbs": ["get"]}]});
+        objects.push(object(install, RBAC_V1, "ClusterRole", None, &format!("{}-observer", install.name), body));
+    }
+    Ok(objects)
 }
 
-fn bound_role(install: &Install, name: &str, namespace: Option<&str>, body: Value) -> [Value; 2] {
+fn ensure_namespaced(install: &Install, rights: &BTreeSet<(String, Grant)>, adds_controllers: bool) -> Result<()> {
+    let wide = rights.iter().filter(|(_, grant)| grant.namespace.is_none());
+    let mut types: BTreeSet<_> = wide.map(|(_, grant)| grant.resource.to_string()).collect();
+    types.extend(adds_controllers.then(|| "the types that it adds while running".into()));
+    if types.is_empty() {
+        return Ok(());
+    }
+    let error = Error::internal(format!("it needs cluster-wide rights on {}", Vec::from_iter(types).join(", ")));
+    Err(error.fix(match install.watch_namespaces.is_empty() {
+        true => "give --watch-namespaces, or leave out --namespaced-rbac",
+        false => "leave out --namespaced-rbac",
+    }))
+}
+
+pub(super) fn bound_role(
+    install: &Install,
+    account: &str,
+    name: &str,
+    namespace: Option<&str>,
+    body: Value,
+) -> [Value; 2] {
     let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
     let binding = json!({
         "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": install.name, "namespace": install.namespace}],
+        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": install.namespace}],
     });
     [
         object(install, RBAC_V1, kind, namespace, name, body),

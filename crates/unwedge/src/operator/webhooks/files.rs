@@ -20,6 +20,11 @@ impl CertificateFiles {
         self.webhook_cert_path.as_deref()
     }
 
+    /// Where controller-runtime looks, unless a folder was given.
+    pub fn mount_by_default(&mut self) {
+        self.webhook_cert_path.get_or_insert_with(|| "/tmp/k8s-webhook-server/serving-certs".into());
+    }
+
     /// Those that were given.
     pub fn flags(&self) -> impl Iterator<Item = String> {
         let flags =

@@ -6,7 +6,7 @@ mod declare;
 mod files;
 mod running;
 
-use std::{net::TcpListener, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use assembly::Assembly;
 pub(super) use files::CertificateFiles;
@@ -21,7 +21,7 @@ use super::{
     vitals::Check,
 };
 use crate::{
-    certs::Certificate,
+    certs::{Certificate, Mount},
     controller::{Blueprint, Draft, Env},
     error::Result,
     health::Task,
@@ -135,7 +135,6 @@ pub(super) struct Needs {
     /// It lacks its selector.
     pub service: Value,
     pub api_services: Vec<Value>,
-    /// The Secret and the folder of a certificate that someone else keeps.
-    pub mount: Option<(String, PathBuf)>,
+    pub mount: Option<Mount>,
     pub flags: Vec<String>,
 }
