@@ -13,12 +13,8 @@ pub const CERTIFICATE_FOLDER: &str = "/tmp/k8s-webhook-server/serving-certs";
 /// What HNC's own manifests pass.
 const STOCK: [&str; 2] = ["--webhook-server-port=9443", "--max-reconciles=10"];
 /// The same, for flags that add up, so that no later one can take them back.
-const STOCK_POLICY: [&str; 4] = [
-    "--nopropagation-label=cattle.io/creator=norman",
-    "--excluded-namespace=kube-system",
-    "--excluded-namespace=kube-public",
-    "--excluded-namespace=kube-node-lease",
-];
+pub const STOCK_LABEL: &str = "--nopropagation-label=cattle.io/creator=norman";
+pub const STOCK_EXCLUDED: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
 /// Scripts give a deleted Deployment 5 s to stop.
 const DRAIN: &str = "--webhook-drain=3s";
 /// The library's flags that would leave one process with a part of the forest.
@@ -38,7 +34,13 @@ pub struct Flags {
     name: Option<String>,
     /// Have the manifests exclude the kube-* namespaces and cattle.io/creator=norman, as HNC's do
     #[arg(long, default_value = "true")]
-    stock_policy: bool,
+    pub stock_policy: bool,
+    /// Have the manifests hold HNC's pair: a Deployment that leads, and one that only serves webhooks
+    #[arg(long)]
+    pub ha: bool,
+    /// How many pods serve webhooks, with --ha
+    #[arg(long, value_name = "COUNT", default_value_t = 3)]
+    pub ha_replicas: u16,
     /// How many namespaces' hierarchies are reconciled at once
     #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_reconciles: u16,
@@ -122,6 +124,9 @@ impl Flags {
         if flags.no_webhooks && flags.webhooks_only {
             return Err("--no-webhooks and --webhooks-only exclude each other; give one".into());
         }
+        if flags.ha && (flags.no_webhooks || flags.webhooks_only) {
+            return Err("--ha gives one Deployment --no-webhooks and the other --webhooks-only; leave those out".into());
+        }
         Ok(flags)
     }
 
@@ -182,13 +187,21 @@ impl CommandLine {
         let command = command.unwrap_or_else(|| "run".into());
         if command == "manifests" {
             if others.iter().any(|flag| flag.starts_with("--webhook-cert-")) {
-                return Err("for a mounted certificate, give --enable-internal-cert-management=false".into());
+                return Err(
+                    "for a mounted certificate, give --cert-manager or --enable-internal-cert-management=false".into(),
+                );
             }
-            let given = Flags::parse(&own)?;
+            let (given, has_issuer) = (Flags::parse(&own)?, others.iter().any(|flag| flag == "--cert-manager"));
+            if has_issuer && given.enable_internal_cert_management {
+                return Err("--cert-manager and --enable-internal-cert-management exclude each other; give one".into());
+            }
             let mut stock = Vec::from(STOCK.map(String::from));
-            stock.extend(STOCK_POLICY.into_iter().filter(|_| given.stock_policy).map(String::from));
+            if given.stock_policy {
+                stock.push(STOCK_LABEL.into());
+                stock.extend(STOCK_EXCLUDED.map(|name| format!("--excluded-namespace={name}")));
+            }
             stock.push(format!("--excluded-namespace={}", given.namespace));
-            stock.extend((!given.no_webhooks).then(|| "--enable-internal-cert-management".into()));
+            stock.extend((!given.no_webhooks && !has_issuer).then(|| "--enable-internal-cert-management".into()));
             own.splice(..0, stock);
         }
         Ok(Self { flags: Flags::parse(&own)?, own, command, others })

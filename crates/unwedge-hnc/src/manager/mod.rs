@@ -14,6 +14,7 @@
 mod access;
 mod admission;
 mod anchors;
+mod chart;
 mod discovery;
 mod finalizers;
 mod flags;
@@ -78,6 +79,7 @@ pub fn main() -> ExitCode {
     match CommandLine::parse(std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned())) {
         Ok(line) => {
             let (mut op, args) = (operator(&line.flags), line.for_the_library());
+            op.chart(chart::hncs(&line.flags));
             op.edit_manifests(move |objects| manifests::as_hncs(objects, &line));
             op.main_with_args(args)
         }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use unwedge_testkit::{TestOperator, until};
+use unwedge_testkit::{ControlPlane, TestOperator, checks::chart::same_manifests, until};
 
 use crate::rig::*;
 
@@ -93,6 +93,78 @@ fn the_manifests_follow_the_flags() -> Result<()> {
         assert!(!leader.selects("hnc-webhook-service", leader.pod()?)?);
     }
     assert!(!Manifests::with("--no-webhooks")?.0.iter().any(|it| it["webhooks"].is_array()));
+    Ok(())
+}
+
+#[test]
+fn one_command_gives_the_pair_and_someone_issues_its_certificate() -> Result<()> {
+    for (flags, is_internal) in [("--ha", true), ("--ha --cert-manager", false)] {
+        let pair = Manifests::with(flags)?;
+        let [leader, servers] =
+            ["", "-ha"].map(|end| pair.get("Deployment", &format!("hnc-controller-manager{end}")).unwrap());
+        assert_eq!(json!([leader["spec"]["replicas"], servers["spec"]["replicas"]]), json!([1, 3]));
+        let (leader, servers) = (&leader["spec"]["template"], &servers["spec"]["template"]);
+        assert!(pair.passes("--no-webhooks")? && servers.to_string().contains("--webhooks-only"));
+        assert!(pair.selects("hnc-webhook-service", servers)? && !pair.selects("hnc-webhook-service", leader)?);
+        assert_eq!(pair.passes("--enable-internal-cert-management")?, is_internal);
+        assert_eq!(pair.names("Secret").len(), usize::from(is_internal));
+        assert!(leader["spec"]["volumes"].is_null());
+        if !is_internal {
+            let secret = &pair.get("Certificate", "hnc-webhook-service")?["spec"]["secretName"];
+            assert_eq!(
+                [secret, &servers["spec"]["volumes"][0]["secret"]["secretName"]],
+                ["hnc-webhook-server-cert"; 2]
+            );
+            for configuration in pair.0.iter().filter(|it| it["webhooks"].is_array()) {
+                let from = &configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"];
+                assert_eq!(from, "hnc-system/hnc-webhook-service");
+            }
+        }
+    }
+    let scraped = Manifests::with("--service-monitor")?;
+    let endpoint = &scraped.get("ServiceMonitor", "hnc-controller-manager")?["spec"]["endpoints"][0];
+    assert_eq!((&endpoint["scheme"], &endpoint["authorization"]), (&json!("http"), &Value::Null));
+    assert!(scraped.selects("hnc-controller-manager-metrics", scraped.pod()?)?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_chart_renders_the_manifests_and_comes_off_cleanly() -> Result<()> {
+    let (plane, folder) = (ControlPlane::start().await?, tempfile::tempdir()?);
+    let chart = folder.path().display().to_string();
+    manager().manifests(&["--chart", &chart, "--image=hnc:1"]).await?;
+    let helm = async |line: &str| plane.helm(line.split_whitespace().chain([&chart, "--namespace=trees"])).await;
+    helm("lint --strict").await?;
+    let all = "--set ha.enabled=true,hrq.enabled=true,subtreeListing.enabled=true";
+    let own_exclusions = "--stock-policy=false --nopropagation-label=cattle.io/creator=norman";
+    for (values, flags) in [
+        ("", ""),
+        ("--set hrq.enabled=true", "--enable-hrq"),
+        ("--set ha.enabled=true,ha.manager.replicas=5,manager.replicas=2", "--ha --ha-replicas=5 --replicas=2"),
+        ("--set certManager.enabled=true,serviceMonitor.enabled=true", "--cert-manager --service-monitor"),
+        (&format!("{all},certManager.enabled=true"), "--ha --enable-hrq --enable-subtree-listing --cert-manager"),
+        (
+            "--set hncExcludeNamespaces={a,on}",
+            &format!("{own_exclusions} --excluded-namespace=a --excluded-namespace=on"),
+        ),
+        ("--set-json hncExcludeNamespaces=[]", own_exclusions),
+    ] {
+        let flags: Vec<_> = flags.split_whitespace().chain(["--namespace=trees", "--image=hnc:1"]).collect();
+        same_manifests(&helm(&format!("template {values}")).await?, &manager().manifests(&flags).await?)
+            .context(values.to_owned())?;
+    }
+
+    // No pod ever runs here, so the APIService is unavailable and the webhooks refuse all that they cover.
+    helm("install hnc --create-namespace").await?;
+    helm(&format!("upgrade hnc {all} --set ha.manager.nodeSelector.disk=ssd,image.tag=v2")).await?;
+    let show = async |line: &str| plane.kubectl(line.split(' ')).await;
+    let servers = show("get deployment hnc-controller-manager-ha -n trees -o json").await?;
+    assert!(servers.contains(r#""disk": "ssd""#) && servers.contains(r#""image": "hnc:v2""#));
+    assert!(show("get apiservices -o name").await?.contains("resources.hnc.x-k8s.io"));
+    plane.helm(["uninstall", "hnc", "--namespace=trees"]).await?;
+    assert!(!show("get apiservices -o name").await?.contains("resources.hnc.x-k8s.io"));
+    assert_eq!(show("get deployments,validatingwebhookconfigurations -A -o name").await?, "");
+    assert_eq!(show("get crds -o name").await?.lines().count(), 4);
     Ok(())
 }
 
