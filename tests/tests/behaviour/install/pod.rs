@@ -149,7 +149,8 @@ async fn through_kustomize_it_runs_as_a_restricted_pod_is_scraped_and_outlives_i
     let (metrics, token) = (format!("{scheme}://{}", pod.address("metrics").await?), scrapers_token.as_deref());
     let leads = async || {
         let text = fetch(&metrics, path, token).await?;
-        Ok(text.lines().any(|line| line.starts_with("leader_election_master_status") && line.ends_with(" 1")))
+        let line = text.lines().find(|line| line.starts_with("leader_election_master_status"));
+        Ok(line.and_then(|line| line.rsplit(' ').next()?.parse().ok()) == Some(1.0))
     };
     until("a scrape to show that it leads", leads).await?;
     if token.is_some() {
