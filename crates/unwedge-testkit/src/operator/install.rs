@@ -61,7 +61,9 @@ impl Install {
         let (name, namespace) = (deployment.name_any(), deployment.namespace().unwrap_or_else(|| "default".into()));
         let pod = deployment.spec.and_then(|spec| spec.template.spec).unwrap_or_default();
         let account = pod.service_account_name.context("the manifests' Deployment names no ServiceAccount")?;
-        let args = pod.containers.into_iter().next().and_then(|container| container.args).unwrap_or_default();
+        let mut args = pod.containers.into_iter().next().and_then(|container| container.args).unwrap_or_default();
+        // A pod would read it from its ServiceAccount's files.
+        args.push(format!("--namespace={namespace}"));
 
         let (router, trusted) = (webhooks::wire(&plane, &mut manifests).await?, Default::default());
         if options.spares_admin {
