@@ -1,6 +1,7 @@
 //! The example objects that an operator's package keeps in `samples/`.
 
 use std::{
+    collections::HashSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -40,6 +41,19 @@ impl Samples {
             applied.extend(ids.with_context(|| file.display().to_string())?);
         }
         Ok(applied)
+    }
+
+    /// Applies only those that differ from `applied`, and keeps that up to date, also when one of them is refused.
+    pub async fn apply_changes(&self, plane: &ControlPlane, applied: &mut Self) -> Result<Vec<ObjectId>> {
+        let text = |(_, object): &(PathBuf, DynamicObject)| serde_json::json!(object).to_string();
+        let [wanted, present] = [self, applied].map(|samples| samples.0.iter().map(text).collect::<HashSet<_>>());
+        applied.0.retain(|sample| wanted.contains(&text(sample)));
+        let mut changed = Vec::new();
+        for sample in self.0.iter().filter(|sample| !present.contains(&text(sample))) {
+            changed.extend(Self(vec![sample.clone()]).apply(plane).await?);
+            applied.0.push(sample.clone());
+        }
+        Ok(changed)
     }
 
     pub(crate) fn objects(&self) -> impl Iterator<Item = &DynamicObject> {

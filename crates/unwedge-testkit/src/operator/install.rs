@@ -51,7 +51,20 @@ impl Install {
     pub(super) async fn apply(
         options: OperatorBuilder,
         plane: ControlPlane,
+        manifests: Vec<DynamicObject>,
+    ) -> Result<Self> {
+        let mut install = Self::plan(options, plane, manifests, None).await?;
+        install.objects = install.plane.apply_objects(&install.manifests).await?;
+        install.renew_token().await?;
+        Ok(install)
+    }
+
+    /// An install of which nothing is applied yet. It takes over `router`, if it needs one.
+    pub(super) async fn plan(
+        options: OperatorBuilder,
+        plane: ControlPlane,
         mut manifests: Vec<DynamicObject>,
+        router: Option<Router>,
     ) -> Result<Self> {
         let is_deployment = |object: &&DynamicObject| object.types.as_ref().is_some_and(|it| it.kind == "Deployment");
         let Some(deployment) = manifests.iter().find(is_deployment) else {
@@ -65,16 +78,15 @@ impl Install {
         // A pod would read it from its ServiceAccount's files.
         args.push(format!("--namespace={namespace}"));
 
-        let (router, trusted) = (webhooks::wire(&plane, &mut manifests).await?, Default::default());
+        let (router, trusted) = (webhooks::wire(&plane, &mut manifests, router).await?, Default::default());
         if options.spares_admin {
             manifests.iter_mut().for_each(webhooks::spare_admin);
         }
-        let objects = plane.apply_objects(&manifests).await?;
-        let install = Self {
+        Ok(Self {
             options,
             plane,
             manifests,
-            objects,
+            objects: Vec::new(),
             name,
             namespace,
             account,
@@ -82,9 +94,7 @@ impl Install {
             router,
             trusted,
             folder: Scratch::new()?,
-        };
-        install.renew_token().await?;
-        Ok(install)
+        })
     }
 
     pub fn token_file(&self) -> PathBuf {

@@ -8,6 +8,7 @@ mod logs;
 mod progress;
 mod rollout;
 mod router;
+mod upgrade;
 mod webhooks;
 
 use std::{

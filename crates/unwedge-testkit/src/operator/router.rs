@@ -23,10 +23,11 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Passes each new connection from the API server to the next replica whose `/readyz` answers 200, or closes it if there
 /// is none. As with kube-proxy, a connection stays with its replica, whatever becomes of that.
+#[derive(Clone)]
 pub struct Router {
     address: SocketAddr,
     shared: Arc<Shared>,
-    _acceptor: AbortOnDropHandle<()>,
+    _acceptor: Arc<AbortOnDropHandle<()>>,
 }
 
 struct Shared {
@@ -61,7 +62,11 @@ impl Router {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let (address, shared) =
             (listener.local_addr()?, Arc::new(Shared { state: Mutex::default(), closing: Mutex::default(), http }));
-        Ok(Self { address, _acceptor: AbortOnDropHandle::new(tokio::spawn(shared.clone().accept(listener))), shared })
+        Ok(Self {
+            address,
+            _acceptor: AbortOnDropHandle::new(tokio::spawn(shared.clone().accept(listener))).into(),
+            shared,
+        })
     }
 
     /// Where the API server connects.

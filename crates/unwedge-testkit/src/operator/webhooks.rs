@@ -8,10 +8,18 @@ use super::{Router, TestOperator};
 use crate::{ADMIN, ControlPlane};
 
 /// Points the webhooks' Service at a router. Its port changes too, since 443 takes root. None if there are no webhooks.
-pub(super) async fn wire(plane: &ControlPlane, manifests: &mut [DynamicObject]) -> Result<Option<Router>> {
+pub(super) async fn wire(
+    plane: &ControlPlane,
+    manifests: &mut [DynamicObject],
+    router: Option<Router>,
+) -> Result<Option<Router>> {
     let is_the_service = |object: &&mut DynamicObject| object.data["spec"]["ports"][0]["targetPort"] == "webhooks";
     let Some(service) = manifests.iter_mut().find(is_the_service) else { return Ok(None) };
-    let (router, name) = (Router::start(plane.http().clone()).await?, service.name_any());
+    let router = match router {
+        Some(router) => router,
+        None => Router::start(plane.http().clone()).await?,
+    };
+    let name = service.name_any();
     let (host, port) = (router.address().ip(), router.address().port());
     service.data["spec"] = json!({"type": "ExternalName", "externalName": host, "ports": [{"port": port}]});
     let callers = manifests.iter_mut().flat_map(|object| callers(&mut object.data));
