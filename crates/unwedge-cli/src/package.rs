@@ -1,13 +1,14 @@
 //! Finds an operator's package in a cargo workspace, and builds its program.
 
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
     process::Stdio,
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use cargo_metadata::{DependencyKind, Message, MetadataCommand, Package};
+use cargo_metadata::{Artifact, DependencyKind, Message, MetadataCommand, Package};
 use tokio::process::Command;
 use unwedge_testkit::{OperatorBuilder, Samples, TestOperator};
 
@@ -36,6 +37,24 @@ pub struct Built {
     pub operator: OperatorBuilder,
     pub samples: Samples,
     pub samples_path: PathBuf,
+    pub program: Program,
+    pub compiled: Compiled,
+}
+
+/// What to ask cargo for.
+pub struct Program {
+    package: Package,
+    name: String,
+    release: bool,
+}
+
+/// The result of one build, and what on this machine went into it.
+pub struct Compiled {
+    pub executable: PathBuf,
+    pub started: SystemTime,
+    pub files: Vec<PathBuf>,
+    /// The folders in which a new module may appear.
+    pub source_folders: Vec<PathBuf>,
 }
 
 impl Selection {
@@ -52,11 +71,15 @@ impl Selection {
         let has_samples = self.samples.is_some() || samples_path.exists();
         let samples = if has_samples { Samples::load(&samples_path)? } else { Samples::default() };
 
-        let operator = TestOperator::builder(compile(package, program, self.release).await?).quiet();
+        let program = Program { package: package.clone(), name: program.into(), release: self.release };
+        let compiled = program.compile().await?;
+        let operator = TestOperator::builder(&compiled.executable).quiet();
         Ok(Built {
             operator: self.run_flags.into_iter().fold(operator, OperatorBuilder::run_flag),
             samples,
             samples_path,
+            program,
+            compiled,
         })
     }
 }
@@ -130,15 +153,34 @@ fn program<'a>(package: &'a Package, asked: Option<&'a str>) -> Result<&'a str> 
     }
 }
 
-async fn compile(package: &Package, program: &str, release: bool) -> Result<PathBuf> {
-    let mut cargo = cargo();
-    // With `--workspace`, features are those of the workspace's other builds, whose artifacts are then reused.
-    cargo.args(["build", "--workspace", "--bin", program, "--message-format=json-render-diagnostics"]);
-    let output = cargo.args(release.then_some("--release")).spawn()?.wait_with_output().await?;
-    ensure!(output.status.success(), "{} does not build; see cargo's messages above", package.name);
-    let executable = Message::parse_stream(&output.stdout[..]).find_map(|message| match message {
-        Ok(Message::CompilerArtifact(built)) if built.package_id == package.id => built.executable,
-        _ => None,
-    });
-    Ok(executable.with_context(|| format!("cargo built no program {program}"))?.into())
+impl Program {
+    pub async fn compile(&self) -> Result<Compiled> {
+        let (Self { package, name, release }, started, mut cargo) = (self, SystemTime::now(), cargo());
+        // With `--workspace`, features are those of the workspace's other builds, whose artifacts are then reused.
+        cargo.args(["build", "--workspace", "--bin", name, "--message-format=json-render-diagnostics"]);
+        let output = cargo.args(release.then_some("--release")).spawn()?.wait_with_output().await?;
+        ensure!(output.status.success(), "{} does not build; see cargo's messages above", package.name);
+
+        let local = Message::parse_stream(&output.stdout[..]).filter_map(|message| match message {
+            Ok(Message::CompilerArtifact(built)) if built.package_id.repr.starts_with("path+") => Some(built),
+            _ => None,
+        });
+        let local: Vec<Artifact> = local.filter(|built| !built.target.is_custom_build()).collect();
+        let executable = local.iter().filter(|it| it.package_id == package.id).find_map(|it| it.executable.clone());
+        let executable = PathBuf::from(executable.with_context(|| format!("cargo built no program {name}"))?);
+
+        let mut files = prerequisites(&fs::read_to_string(executable.with_extension("d")).unwrap_or_default());
+        files.extend(local.iter().map(|built| built.manifest_path.clone().into()));
+        // Those of the workspace.
+        let around =
+            package.manifest_path.ancestors().flat_map(|up| ["Cargo.toml", "Cargo.lock"].map(|it| up.join(it)));
+        files.extend(around.filter(|file| file.exists()).map(PathBuf::from));
+        let source_folders = local.iter().map(|built| built.target.src_path.with_file_name("").into()).collect();
+        Ok(Compiled { executable, started, files, source_folders })
+    }
+}
+
+/// The files in the Makefile rule that cargo writes beside a program. They include those of `include_str!`.
+fn prerequisites(rule: &str) -> Vec<PathBuf> {
+    rule.replace("\\ ", "\0").split_whitespace().skip(1).map(|word| word.replace('\0', " ").into()).collect()
 }

@@ -1,16 +1,21 @@
 //! `unwedge dev`: an operator and its samples, on a control plane of their own.
 
+mod session;
+mod sources;
 mod view;
 
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
+use session::Session;
+use sources::{Sources, modified};
 use unwedge_testkit::{ObjectId, Progress, TestOperator, printable};
 use view::View;
 
 use crate::{duration, output::say, package};
 
-/// Build an operator, run it on a local control plane with its samples, and show each object's state
+/// Build an operator, run it on a local control plane with its samples, show each object's state, and restart it when
+/// its sources change
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -28,31 +33,40 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let built = args.package.build().await?;
+    let sources = (!args.once).then(|| Sources::watch(&built.compiled, &built.samples_path)).transpose()?;
+    let build_time = modified(&built.compiled.executable);
     say("Starting etcd, kube-apiserver and kube-controller-manager on 127.0.0.1.")?;
-    let operator = built.operator.controller_manager().text_logs().start().await?;
-    say(format!("{} runs as {}.", operator.name(), operator.user()))?;
+    let mut operator = built.operator.controller_manager().text_logs().install().await?;
     say("There is no kubelet, so no Pod runs: Deployments are marked as rolled out instead.")?;
-    if let Ok(router) = operator.router() {
-        say(format!("Its webhooks are called through {}, which stands in for their Service.", router.address()))?;
+    if let Some(sources) = sources {
+        explain_access(&operator)?;
+        Session::new(operator, built.program, sources, built.samples_path, args.logs).run(build_time).await?;
+    } else {
+        start(&mut operator).await?;
+        let samples = built.samples.apply(operator.plane()).await?;
+        say(format!("Applied {} objects from {}.", samples.len(), built.samples_path.display()))?;
+        once(&operator, &mut View::new(&operator, args.logs)?, &samples, args.timeout).await?;
     }
-
-    let samples = built.samples.apply(operator.plane()).await?;
-    say(format!("Applied {} objects from {}.", samples.len(), built.samples_path.display()))?;
-
-    let mut view = View::new(&operator, args.logs)?;
-    if args.once {
-        return once(&operator, &mut view, &samples, args.timeout).await.map(|()| ExitCode::SUCCESS);
-    }
-    explain_access(&operator)?;
-    Err(view.follow().await)
+    Ok(ExitCode::SUCCESS)
 }
 
-async fn once(operator: &TestOperator, view: &mut View<'_>, samples: &[ObjectId], timeout: Duration) -> Result<()> {
+/// Returns once its objects can be written.
+async fn start(operator: &mut TestOperator) -> Result<()> {
+    operator.run().await?;
+    say(format!("{} runs as {}.", operator.name(), operator.user()))?;
+    if let Ok(router) = operator.router() {
+        operator.ready().await?;
+        say(format!("Its webhooks are called through {}, which stands in for their Service.", router.address()))?;
+    }
+    Ok(())
+}
+
+async fn once(operator: &TestOperator, view: &mut View, samples: &[ObjectId], timeout: Duration) -> Result<()> {
     let settled = tokio::select! {
         settled = operator.settle(samples, timeout) => settled,
-        error = view.follow() => return Err(error),
+        error = view.follow(operator) => return Err(error),
     };
-    view.refresh().await?;
+    view.refresh(operator).await?;
     let settled = settled?;
 
     let failing = samples.iter().zip(&settled).filter(|(_, progress)| matches!(progress, Progress::Failing(_)));
@@ -70,8 +84,7 @@ fn explain_access(operator: &TestOperator) -> Result<()> {
     say("To work with it from another terminal:")?;
     say(format!("  export KUBECONFIG={}", quoted(&plane.kubeconfig())))?;
     say(format!("  {} get all", quoted(&plane.kubectl_path()?)))?;
-    say(format!("Status: {}", operator.url(operator.plain_endpoint(), "/statusz")?))?;
-    say(format!("Log:    {}", operator.log_file()?.display()))?;
+    say("Saving a source file rebuilds and restarts the operator, and keeps the cluster.")?;
     say("Ctrl-C stops it all, and discards the cluster.")?;
     say("")
 }

@@ -15,8 +15,7 @@ use crate::output::{remark, say};
 
 const INTERVAL: Duration = Duration::from_millis(300);
 
-pub struct View<'a> {
-    operator: &'a TestOperator,
+pub struct View {
     /// The last thing said about each object.
     objects: BTreeMap<String, String>,
     /// The same for watches, tasks and other parts that are broken.
@@ -39,19 +38,19 @@ struct Log {
     line: Vec<u8>,
 }
 
-impl<'a> View<'a> {
-    pub fn new(operator: &'a TestOperator, with_log: bool) -> Result<Self> {
+impl View {
+    pub fn new(operator: &TestOperator, with_log: bool) -> Result<Self> {
         let file = BufReader::new(File::open(operator.log_file()?)?);
         let log = with_log.then_some(Log { file, line: Vec::new() });
-        Ok(Self { operator, objects: BTreeMap::new(), parts: BTreeMap::new(), at_rest: None, log })
+        Ok(Self { objects: BTreeMap::new(), parts: BTreeMap::new(), at_rest: None, log })
     }
 
     /// Goes on until the operator exits or nobody reads the output.
-    pub async fn follow(&mut self) -> Error {
+    pub async fn follow(&mut self, operator: &TestOperator) -> Error {
         let mut last_complaint = String::new();
         loop {
-            let refreshed = self.refresh().await;
-            if let Err(exited) = self.operator.ensure_running() {
+            let refreshed = self.refresh(operator).await;
+            if let Err(exited) = operator.ensure_running() {
                 return exited;
             }
             match refreshed {
@@ -70,21 +69,21 @@ impl<'a> View<'a> {
         }
     }
 
-    pub async fn refresh(&mut self) -> Result<()> {
+    pub async fn refresh(&mut self, operator: &TestOperator) -> Result<()> {
         if let Some(log) = &mut self.log {
             log.show_new_lines()?;
         }
-        for deployment in self.operator.roll_out_deployments().await? {
+        for deployment in operator.roll_out_deployments().await? {
             announce(&deployment.to_string(), "marked as rolled out")?;
         }
-        let status = self.operator.status().await?;
+        let status = operator.status().await?;
         show_changes(&mut self.parts, broken_parts(&status), "works again")?;
 
         let activity = Some(Activity::of(&status));
         if activity == self.at_rest {
             return Ok(());
         }
-        let objects = self.operator.objects().await?;
+        let objects = operator.objects().await?;
         let is_pending = |progress: &Progress| matches!(progress, Progress::Pending);
         self.at_rest = activity.filter(|_| !objects.iter().any(|(_, progress)| is_pending(progress)));
         let states = objects.iter().filter_map(|(id, progress)| {

@@ -1,6 +1,5 @@
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustix::process::Signal;
-use tokio::process::Command;
 
 use crate::harness::{Desk, workspace};
 
@@ -61,23 +60,13 @@ async fn once_fails_with_the_reason_and_escapes_what_users_wrote() -> Result<()>
 async fn kubectl_edits_are_followed_until_ctrl_c() -> Result<()> {
     let desk = Desk::new()?;
     let mut run = desk.start(&mut desk.command(&["dev", "-p", "greeter"]))?;
-    let export = run.prints("  export ").await?;
-    let kubectl = run.prints(&format!("{export}\n  ")).await?.replace(" get all", "");
-    let shell = async |args: &str| {
-        let mut shell = Command::new("sh");
-        shell.arg("-c").arg(format!("export {export}; {kubectl} {args}"));
-        let output = shell.env("HOME", desk.path()).env("NO_PROXY", "*").output().await?;
-        ensure!(output.status.success(), "{output:?}");
-        Ok(())
-    };
-
     run.prints("Greeting default/reader: waiting: TemplateMissing").await?;
-    shell("create configmap formal --from-literal=text=Dear").await?;
+    run.kubectl("create configmap formal --from-literal=text=Dear").await?;
     run.prints("Greeting default/reader: done").await?;
-    shell("delete greeting reader").await?;
+    run.kubectl("delete greeting reader").await?;
     run.prints("Greeting default/reader: deleted").await?;
-    shell("wait --for=delete --timeout=120s configmap/reader-card").await?;
-    shell("delete crd greetings.example.unwedge.dev").await?;
+    run.kubectl("wait --for=delete --timeout=120s configmap/reader-card").await?;
+    run.kubectl("delete crd greetings.example.unwedge.dev").await?;
     run.prints("watch greetings.example.unwedge.dev: failing: TypeMissing").await?;
 
     run.signal(Signal::INT)?;

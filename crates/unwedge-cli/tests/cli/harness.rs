@@ -103,6 +103,17 @@ impl Run<'_> {
         found.await?.with_context(|| format!("it ended with no {text:?}: {:?}", self.desk.output("stderr")))
     }
 
+    /// Runs the kubectl that `unwedge dev` has printed, as a user's shell would, and returns its output.
+    pub async fn kubectl(&mut self, args: &str) -> Result<String> {
+        let export = self.prints("  export ").await?;
+        let kubectl = self.prints(&format!("{export}\n  ")).await?.replace(" get all", "");
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!("export {export}; {kubectl} {args}"));
+        let output = shell.env("HOME", self.desk.path()).env("NO_PROXY", "*").output().await?;
+        ensure!(output.status.success(), "{output:?}");
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         let pid = self.child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())).context("it has ended")?;
         Ok(kill_process(pid, signal)?)

@@ -2,6 +2,8 @@
 
 mod access;
 mod commands;
+#[path = "../examples/mod.rs"]
+mod examples;
 mod leases;
 mod monitoring;
 mod page;

@@ -1,11 +1,9 @@
 use std::{
-    env,
     path::{Path, PathBuf},
     process::Stdio,
 };
 
 use anyhow::{Context, Result, ensure};
-use cargo_metadata::Message;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
@@ -21,22 +19,7 @@ pub const GREETINGS: &str = "greetings.example.unwedge.dev";
 
 pub async fn greeter() -> Result<OperatorBuilder> {
     static PROGRAM: OnceCell<PathBuf> = OnceCell::const_new();
-    let build = async || {
-        let mut cargo = Command::new(env!("CARGO"));
-        // A build script that watches these would be run again.
-        for (name, _) in
-            env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-        {
-            cargo.env_remove(name);
-        }
-        let built = cargo.args(["build", "--workspace", "--bin=greeter", "--message-format=json"]).output().await?;
-        let program = Message::parse_stream(&built.stdout[..]).find_map(|message| match message {
-            Ok(Message::CompilerArtifact(artifact)) if artifact.target.name == "greeter" => artifact.executable,
-            _ => None,
-        });
-        program.map(PathBuf::from).with_context(|| String::from_utf8_lossy(&built.stderr).into_owned())
-    };
-    Ok(TestOperator::builder(PROGRAM.get_or_try_init(build).await?))
+    Ok(TestOperator::builder(PROGRAM.get_or_try_init(|| crate::examples::program("greeter")).await?))
 }
 
 /// A Greeting in `default`. The template `good` works, `bad` makes it fail, and any other makes it wait.

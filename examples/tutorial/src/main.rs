@@ -1,0 +1,1 @@
+../../../crates/unwedge-cli/template/src/main.rs
