@@ -117,6 +117,8 @@ impl Clock {
         let (source, copy) = cat("v1", "first");
         self.apply(&cats("v1")).await?;
         self.apply(&source).await?;
+        // For 5 s after a CRD is established, the server holds each creation back for 2 s.
+        sleep(Duration::from_secs(5)).await;
         let begun = self.apply(&config("Propagate")).await?;
         self.time("Copies, after a type is listed", 2, begun, &copy, "inherited-from").await?;
         let begun = self.apply(&config("Remove")).await?;
