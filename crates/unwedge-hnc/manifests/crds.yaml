@@ -34,6 +34,10 @@ spec:
               allowCascadingDeletion:
                 description: Lets subnamespaces at or below this namespace be deleted together with their children.
                 type: boolean
+              subnamespaceNamePattern:
+                description: A regular expression for the whole name of each new subnamespace below. {parent} stands for the name of its parent.
+                type: string
+                maxLength: 256
               labels:
                 description: Set on the namespace and all its descendants. Each key must match a --managed-namespace-label.
                 type: array
@@ -77,6 +81,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: subnamespaceanchors.hnc.x-k8s.io
+  labels:
+    hnc.x-k8s.io/has-conditions: "true"
 spec:
   group: hnc.x-k8s.io
   scope: Namespaced
@@ -122,10 +128,28 @@ spec:
                     value: {type: string}
           status:
             type: object
+            default: {observedGeneration: -1}
             properties:
               status:
                 description: Missing, Ok, Conflict (the name is taken) or Forbidden (the name is unmanaged).
                 type: string
+              observedGeneration:
+                description: The generation that the conditions describe.
+                type: integer
+                format: int64
+              conditions:
+                description: Ready, which is true once the namespace has its labels and its copies.
+                type: array
+                items:
+                  type: object
+                  required: [type, status, reason, message, lastTransitionTime]
+                  properties:
+                    type: {type: string, maxLength: 316}
+                    status: {type: string, enum: ["True", "False", "Unknown"]}
+                    reason: {type: string, minLength: 1, maxLength: 1024}
+                    message: {type: string, maxLength: 32768}
+                    lastTransitionTime: {type: string, format: date-time}
+                    observedGeneration: {type: integer, format: int64, minimum: 0}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -11,6 +11,11 @@ pub const INHERITED_FROM: &str = "hnc.x-k8s.io/inherited-from";
 /// The other label of a copy.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
+/// The annotation of an anchor that is taking a subnamespace over: `PARENT/UID` of the anchor that has it.
+pub const MOVE_FROM: &str = "hnc.x-k8s.io/move-from";
+/// The label of the anchors' CRD, if its schema has room for conditions. HNC's own has none.
+pub const HAS_CONDITIONS: &str = "hnc.x-k8s.io/has-conditions";
+
 /// Sends a source only to the namespaces whose labels match.
 pub const SELECT: &str = "propagate.hnc.x-k8s.io/select";
 /// Sends a source only to some subtrees.

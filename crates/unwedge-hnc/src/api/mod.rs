@@ -18,6 +18,8 @@ pub const VERSION: &str = "v1alpha2";
 pub const HIERARCHY: &str = "hierarchy";
 /// The name of the one [`HncConfiguration`].
 pub const CONFIG: &str = "config";
+/// The type of an anchor's one condition.
+pub const READY: &str = "Ready";
 
 /// `kube::CustomResource` would make `spec` required, and give `status` a subresource.
 macro_rules! kind {
@@ -118,6 +120,9 @@ pub struct HierarchySpec {
     pub labels: Vec<KeyValue>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub annotations: Vec<KeyValue>,
+    /// What the names of all subnamespaces below must match. Empty for any name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub subnamespace_name_pattern: String,
 }
 
 impl HierarchySpec {
@@ -146,11 +151,33 @@ pub struct AnchorSpec {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct AnchorStatus {
     /// An [`AnchorState`]. The schema allows any text.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub status: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "lenient::conditions")]
+    pub conditions: Vec<Condition>,
+}
+
+impl SubnamespaceAnchor {
+    /// Its condition [`READY`].
+    pub fn ready(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.type_ == READY)
+    }
+
+    /// Whether that was true when last written.
+    pub fn was_ready(&self) -> bool {
+        self.ready().is_some_and(|ready| ready.status == "True")
+    }
+
+    /// The namespace and the UID in [`keys::MOVE_FROM`].
+    pub fn moves_from(&self) -> Option<(&str, &str)> {
+        let origin = self.metadata.annotations.as_ref()?.get(keys::MOVE_FROM)?;
+        Some(origin.split_once('/').unwrap_or((origin, "")))
+    }
 }
 
 /// How an anchor stands to the namespace of its name.

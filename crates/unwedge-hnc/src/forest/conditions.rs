@@ -9,7 +9,7 @@ use crate::api::Condition;
 pub const ACTIVITIES_HALTED: &str = "ActivitiesHalted";
 pub const BAD_CONFIGURATION: &str = "BadConfiguration";
 /// The schema of a condition allows 32,768.
-const MAX_MESSAGE_CHARS: usize = 4096;
+pub(super) const MAX_MESSAGE_CHARS: usize = 4096;
 
 /// A condition without its time.
 #[derive(Clone, Debug, PartialEq)]

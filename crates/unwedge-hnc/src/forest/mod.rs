@@ -4,8 +4,10 @@
 mod conditions;
 mod lineage;
 mod metadata;
+mod naming;
 mod node;
 mod policy;
+mod readiness;
 pub mod syntax;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,8 +15,10 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use conditions::{ACTIVITIES_HALTED, BAD_CONFIGURATION, Trouble, conditions};
 pub use lineage::Lineage;
 pub use metadata::Sort;
+pub use naming::name_pattern;
 pub use node::{Labels, Meta, Node, Object, anchor_state};
-pub use policy::Policy;
+pub use policy::{GitOps, Policy, label};
+pub use readiness::Readiness;
 use unwedge::Result;
 
 /// Looks upward. A lookup fails while its answer is unknown.

@@ -87,6 +87,14 @@ impl Node {
         Self::new(Arc::new(Object { metadata, ..Object::default() }), HierarchySpec::default(), Some(anchor))
     }
 
+    /// The same namespace, as a subnamespace of `parent`.
+    pub fn moved_below(&self, parent: &str) -> Self {
+        let mut moved = self.clone();
+        Arc::make_mut(&mut moved.namespace).metadata.annotations.insert(keys::SUBNAMESPACE_OF.into(), parent.into());
+        moved.spec.parent = parent.into();
+        moved
+    }
+
     pub fn name(&self) -> &str {
         self.namespace.name()
     }

@@ -37,6 +37,15 @@ pub struct Policy {
     /// The same, for RoleBindings
     #[arg(long, value_name = "MODE", ignore_case = true, default_value = "Propagate")]
     rolebindings_mode: Mode,
+    /// Mark copies so that this tool neither adopts nor prunes them. Repeatable
+    #[arg(long, value_name = "TOOL", ignore_case = true, value_delimiter = ',')]
+    pub mark_copies_for: Vec<GitOps>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum GitOps {
+    Argocd,
+    Flux,
 }
 
 impl Policy {
@@ -75,7 +84,7 @@ fn key_pattern(text: &str) -> Result<Regex, String> {
     pattern.ok_or_else(|| format!("it matches {}, whose keys are HNC's own; narrow it", api::GROUP))
 }
 
-fn label(text: &str) -> Result<(String, String), String> {
+pub fn label(text: &str) -> Result<(String, String), String> {
     let parts = text.split_once('=').filter(|(key, value)| !key.is_empty() && !value.contains('='));
     parts.map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write it as KEY=VALUE".into())
 }

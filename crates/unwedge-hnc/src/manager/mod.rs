@@ -120,7 +120,7 @@ fn operator(flags: &Flags) -> Operator {
         hierarchy::Hierarchies::new(c, &shared.get())
     });
     let shared = later.clone();
-    op.controller("anchor", move |c| anchors::Anchors::new(c, &shared.get()));
+    op.controller(anchors::CONTROLLER, move |c| anchors::Anchors::new(c, &shared.get()));
     for r#type in Type::enforced() {
         let (shared, mode) = (later.clone(), flags.policy.rbac_mode(&r#type.plural));
         if mode == Mode::Ignore {

@@ -90,6 +90,10 @@ impl Server {
         self.get::<SubnamespaceAnchor, _>(Some(parent), name).await
     }
 
+    pub async fn anchor_with_uid(&self, parent: &str, name: &str, uid: &str) -> Result<Option<SubnamespaceAnchor>> {
+        Ok(self.anchor(parent, name).await?.filter(|anchor| anchor.metadata.uid.as_deref() == Some(uid)))
+    }
+
     /// Only the child records the link, and no selector finds it, so this lists all namespaces and their places.
     pub async fn has_children(&self, parent: &str) -> Result<bool> {
         let (asked, mut known) = (Instant::now(), self.claims.lock().await);

@@ -193,7 +193,7 @@ impl World {
             parent: place.asked_parent.map_or("", |parent| NAMES[parent]).into(),
             allow_cascading_deletion: place.cascades,
             labels: Vec::from_iter(place.colour.map(|it| KeyValue { key: "colour".into(), value: it.to_string() })),
-            annotations: Vec::new(),
+            ..Default::default()
         }
     }
 

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::{Type, assigned, gitops};
 use crate::{
     api::{self, keys},
     forest::{Policy, Sort},
@@ -10,7 +11,7 @@ use crate::{
 const NOT_COPIED: [&str; 2] = ["metadata", "status"];
 
 /// The copy of `source` that belongs in `namespace`.
-pub fn copy_of(policy: &Policy, source: &Value, namespace: &str) -> Value {
+pub fn copy_of(policy: &Policy, r#type: &Type, source: &Value, namespace: &str) -> Value {
     let mut copy: Value = body(source).map(|(field, value)| (field.clone(), value.clone())).collect();
     copy["metadata"] = json!({"name": source["metadata"]["name"], "namespace": namespace});
     for sort in Sort::BOTH {
@@ -20,7 +21,16 @@ pub fn copy_of(policy: &Policy, source: &Value, namespace: &str) -> Value {
     let labels = &mut copy["metadata"]["labels"];
     labels[keys::INHERITED_FROM] = source["metadata"]["namespace"].clone();
     labels[keys::MANAGED_BY] = json!(api::GROUP);
+    policy.mark_copies_for.iter().for_each(|tool| gitops::mark(*tool, &mut copy["metadata"]));
+    assigned::strip(r#type, &mut copy);
     copy
+}
+
+/// Whether `present` is what a copy of `source` becomes, once the cluster has filled in its part.
+pub fn is_copy_of(policy: &Policy, r#type: &Type, mut present: Value, source: &Value) -> bool {
+    let copy = copy_of(policy, r#type, source, present["metadata"]["namespace"].as_str().unwrap_or_default());
+    assigned::strip(r#type, &mut present);
+    has_same_content(policy, &copy, &present)
 }
 
 /// Whether two objects differ only in what a copy's own namespace may change: its status, the keys that are not

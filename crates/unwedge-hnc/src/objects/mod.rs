@@ -1,22 +1,26 @@
 //! Which source goes where, and what a copy holds. No I/O.
 
+mod assigned;
 mod content;
+mod gitops;
 mod selector;
 mod types;
 
 use std::{
     cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
+    fmt,
     sync::Arc,
 };
 
-pub use content::{copy_of, has_same_content};
+pub use assigned::{keep_assigned, must_be_recreated};
+pub use content::{copy_of, has_same_content, is_copy_of};
 pub use selector::{Selectors, check_selector};
 pub use types::{Catalog, Served, Type};
 use unwedge::Result;
 
 use crate::{
-    api::Mode,
+    api::{Mode, keys},
     forest::{Lineage, Nodes, Object, Policy},
 };
 
@@ -33,23 +37,58 @@ pub struct Spread<'a> {
     pub mode: Mode,
 }
 
-impl Spread<'_> {
-    /// The selectors of an object that may go somewhere.
-    pub fn reach(&self, object: &Object) -> Option<Selectors> {
-        let meta = &object.metadata;
-        let stays = object.inherited_from().is_some()
-            || object.is_terminating()
-            || !meta.finalizers.is_empty()
-            || (self.r#type.is("", "secrets") && PRIVATE_SECRETS.iter().any(|private| object.r#type == *private))
-            || (self.r#type.is("", "configmaps") && LOCAL_CONFIG_MAPS.contains(&object.name()))
-            || (self.r#type.is("", "resourcequotas") && object.name() == crate::quotas::GENERATED)
-            || meta.annotations.contains_key(OPENSHIFT_MARK)
-            || self.policy.nopropagation_labels.iter().any(|(key, value)| meta.labels.get(key) == Some(value));
-        if stays || !self.mode.propagates() {
-            return None;
+/// Why an object goes nowhere.
+#[derive(Debug, PartialEq)]
+pub enum Stay<'a> {
+    Because(&'static str),
+    Label(&'a (String, String)),
+    Mode(Mode),
+    Malformed(String),
+}
+
+impl fmt::Display for Stay<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Because(why) => f.write_str(why),
+            Self::Label((key, value)) => write!(f, "objects with the label {key}={value} are never copied"),
+            Self::Mode(Mode::AllowPropagate) => {
+                write!(f, "the mode AllowPropagate copies only objects with a selector, such as {}=true", keys::ALL)
+            }
+            Self::Mode(mode) => write!(f, "its type has the mode {mode:?}"),
+            Self::Malformed(why) => f.write_str(why),
         }
-        let selectors = Selectors::of(object).ok()?;
-        (!selectors.is_none && (self.mode == Mode::Propagate || selectors.opts_in())).then_some(selectors)
+    }
+}
+
+impl<'a> Spread<'a> {
+    /// The selectors of an object that may go somewhere.
+    pub fn reach(&self, object: &Object) -> Result<Selectors, Stay<'a>> {
+        let meta = &object.metadata;
+        let is_private = self.r#type.is("", "secrets") && PRIVATE_SECRETS.iter().any(|it| object.r#type == *it);
+        let is_local = self.r#type.is("", "configmaps") && LOCAL_CONFIG_MAPS.contains(&object.name());
+        let is_generated = self.r#type.is("", "resourcequotas") && object.name() == crate::quotas::GENERATED;
+        let bars = [
+            (object.inherited_from().is_some(), "it is a copy, and copies are not passed on"),
+            (object.is_terminating(), "it is being deleted"),
+            (!meta.finalizers.is_empty(), "objects with finalizers are never copied"),
+            (is_private, "ServiceAccount tokens and Helm's releases are never copied"),
+            (is_local, "each namespace gets its own ConfigMap of that name"),
+            (is_generated, "each namespace under a hierarchical quota gets its own"),
+            (meta.annotations.contains_key(OPENSHIFT_MARK), "OpenShift's own objects are never copied"),
+        ];
+        if let Some((_, why)) = bars.into_iter().find(|(holds, _)| *holds) {
+            return Err(Stay::Because(why));
+        }
+        let mut barred = self.policy.nopropagation_labels.iter();
+        if let Some(label) = barred.find(|(key, value)| meta.labels.get(key) == Some(value)) {
+            return Err(Stay::Label(label));
+        }
+        match Selectors::of(object).map_err(Stay::Malformed)? {
+            _ if !self.mode.propagates() => Err(Stay::Mode(self.mode)),
+            selectors if selectors.is_none => Err(Stay::Because("it has the annotation propagate.hnc.x-k8s.io/none")),
+            selectors if self.mode == Mode::Propagate || selectors.opts_in() => Ok(selectors),
+            _ => Err(Stay::Mode(self.mode)),
+        }
     }
 
     /// By name, the sources of which a namespace should hold copies. `objects_in` may leave out any without reach.
@@ -61,7 +100,7 @@ impl Spread<'_> {
         let (mut winners, labels) = (BTreeMap::new(), LazyCell::new(|| destination.labels(self.policy)));
         for ancestor in destination.sound()[1..].iter().rev() {
             for source in objects_in(ancestor.name())? {
-                if self.reach(source.as_ref()).is_some_and(|reach| !reach.narrows() || reach.matches(&labels)) {
+                if self.reach(source.as_ref()).is_ok_and(|reach| !reach.narrows() || reach.matches(&labels)) {
                     winners.entry(source.as_ref().name().to_owned()).or_insert(source);
                 }
             }

@@ -34,17 +34,19 @@ struct Description {
     /// The state of each, by name.
     anchors: BTreeMap<String, String>,
     allow_cascading_deletion: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    subnamespace_name_pattern: String,
     conditions: Vec<Condition>,
     events: Vec<Sighting>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Sighting {
+pub struct Sighting {
     last_seen: Option<Timestamp>,
-    reason: String,
-    object: String,
-    message: String,
+    pub reason: String,
+    pub object: String,
+    pub message: String,
 }
 
 impl Describe {
@@ -58,6 +60,7 @@ impl Describe {
             children: status.children,
             anchors: anchors.collect(),
             allow_cascading_deletion: spec.allow_cascading_deletion,
+            subnamespace_name_pattern: spec.subnamespace_name_pattern,
             conditions: status.conditions,
             events: events(cluster, &name).await?,
             name,
@@ -67,7 +70,7 @@ impl Describe {
 }
 
 /// The newest of each reason and object, newest first.
-async fn events(cluster: &Cluster, namespace: &str) -> Result<Vec<Sighting>> {
+pub async fn events(cluster: &Cluster, namespace: &str) -> Result<Vec<Sighting>> {
     let ours = ListParams::default().fields(&format!("source={}", api::GROUP));
     let events = cluster.api::<Event>(namespace)?.list(&ours).await.map_err(|error| refused("list events", &error))?;
     let sighting = |event: Event| {
@@ -100,11 +103,15 @@ fn as_text(it: &Description) -> String {
         vec![it.last_seen.map(age).unwrap_or_default(), it.reason.clone(), it.object.clone(), it.message.clone()]
     };
     let events = table(vec!["Last Seen", "Reason", "Object", "Message"], it.events.iter().map(row));
+    let pattern = match &*it.subnamespace_name_pattern {
+        "" => String::new(),
+        pattern => format!("\n  Subnamespace Name Pattern: {pattern}"),
+    };
     let lines = [
         format!("Hierarchy configuration for namespace {}", it.name),
         it.parent.as_ref().map_or("  No parent".into(), |parent| format!("  Parent: {parent}")),
         section("Children", children.iter().map(|(name, note)| format!("{name}{note}")).collect()),
-        format!("  Allows Cascading Deletion: {}", it.allow_cascading_deletion),
+        format!("  Allows Cascading Deletion: {}{pattern}", it.allow_cascading_deletion),
         section("Conditions", it.conditions.iter().map(condition).collect()),
         match it.events.is_empty() {
             true => "\nNo recent HNC events for objects in this namespace".into(),

@@ -1,27 +1,19 @@
 //! `create`, `delete` and `set`.
 
-use std::time::Duration;
-
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::{
     cluster::{Cluster, refused, retrying},
-    connection::duration,
     output::say,
+    wait::Wait,
 };
 use crate::api::{HIERARCHY, HierarchyConfiguration, HierarchySpec, SubnamespaceAnchor};
-
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Create {
     child: String,
-    /// Return only once the namespace exists. Its copies may come a moment later
-    #[arg(long)]
-    wait: bool,
-    /// How long to wait
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    wait: Wait,
 }
 
 impl Create {
@@ -32,18 +24,7 @@ impl Create {
         let created = anchors.create(&Default::default(), &anchor).await;
         created.map_err(|error| refused("create subnamespace anchor", &error))?;
         say(format!("Successfully created {child:?} subnamespace anchor in {parent:?} namespace"));
-        let exists = async {
-            loop {
-                let anchor = anchors.get(child).await.map_err(|error| refused("read subnamespace anchor", &error))?;
-                match &*anchor.status.status {
-                    "Ok" => return Ok(()),
-                    "" | "Missing" => tokio::time::sleep(LOOK_AGAIN).await,
-                    state => bail!("Error: the anchor is in the state {state}; choose another name"),
-                }
-            }
-        };
-        let late = |_| anyhow!("Error: {child:?} does not exist after {:?}; ask `unwedge status` why", self.timeout);
-        if self.wait { tokio::time::timeout(self.timeout, exists).await.map_err(late)? } else { Ok(()) }
+        self.wait.until_ready(&anchors, child).await
     }
 }
 
@@ -62,7 +43,7 @@ impl Delete {
         cluster.api::<HierarchyConfiguration>(child)?;
         let anchors = cluster.api::<SubnamespaceAnchor>(parent)?;
         if self.allow && anchors.get(child).await.map_err(|error| refused(action, &error))?.status.status == "Ok" {
-            let set = Set { name: child.clone(), parent: None, root: false, allow: true, forbid: false };
+            let set = Set { name: child.clone(), allow: true, ..Set::default() };
             set.run(cluster).await?;
         }
         anchors.delete(child, &Default::default()).await.map_err(|error| refused(action, &error))?;
@@ -71,7 +52,7 @@ impl Delete {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Set {
     #[arg(value_name = "NAMESPACE")]
     name: String,
@@ -87,6 +68,9 @@ pub struct Set {
     /// Take that back
     #[arg(long = "forbidCascadingDeletion", short = 'f')]
     forbid: bool,
+    /// What the name of each new subnamespace below it must match, such as '{parent}-.+'. Empty for any name
+    #[arg(long, value_name = "REGEX")]
+    name_pattern: Option<String>,
 }
 
 impl Set {
@@ -109,7 +93,11 @@ impl Set {
         })
         .await;
         lines.iter().for_each(say);
-        written?;
+        let stored = written?.spec.subnamespace_name_pattern;
+        ensure!(
+            self.name_pattern.as_ref().is_none_or(|pattern| *pattern == stored),
+            "Error: the server has dropped the name pattern; apply the CRDs from `hnc-manager manifests`"
+        );
         let word = if changes == 1 { "property" } else { "properties" };
         say(match changes {
             0 => "No changes made".into(),
@@ -139,7 +127,19 @@ impl Set {
                 (same, _) => format!("Cascading deletion for '{name}' is already set to {same}; unchanged"),
             });
         }
-        let changed = [spec.parent != before.parent, spec.allow_cascading_deletion != before.allow_cascading_deletion];
+        if let Some(pattern) = &self.name_pattern {
+            spec.subnamespace_name_pattern = pattern.clone();
+            lines.push(match &**pattern {
+                same if same == before.subnamespace_name_pattern => format!("The name pattern of {name} is unchanged"),
+                "" => format!("Removing the name pattern of {name}"),
+                new => format!("Requiring the names of subnamespaces below {name} to match {new}"),
+            });
+        }
+        let changed = [
+            spec.parent != before.parent,
+            spec.allow_cascading_deletion != before.allow_cascading_deletion,
+            spec.subnamespace_name_pattern != before.subnamespace_name_pattern,
+        ];
         (lines, changed.into_iter().filter(|is_changed| *is_changed).count())
     }
 }

@@ -6,9 +6,13 @@ mod connection;
 mod describe;
 mod edit;
 mod get;
+mod kinds;
+mod moving;
 mod output;
 mod quotas;
 mod tree;
+mod wait;
+mod why;
 
 use std::process::ExitCode;
 
@@ -38,10 +42,14 @@ enum Command {
     Create(edit::Create),
     /// Delete a subnamespace of the namespace of -n
     Delete(edit::Delete),
+    /// Move a subnamespace to another parent
+    Move(moving::Move),
     /// Set a namespace's parent, or whether it allows cascading deletion
     Set(edit::Set),
     /// Show a namespace's parent, children, conditions and events
     Describe(describe::Describe),
+    /// Say where an object in the namespace of -n comes from, or why it is not there
+    Why(why::Why),
     /// Draw trees of namespaces
     Tree(tree::Tree),
     /// List hierarchical quotas
@@ -79,6 +87,8 @@ async fn run(Cli { command, connection }: Cli) -> Result<()> {
     match command {
         Command::Create(create) => create.run(&connection.open().await?).await,
         Command::Delete(delete) => delete.run(&connection.open().await?).await,
+        Command::Move(moving) => moving.run(&connection.open().await?).await,
+        Command::Why(why) => why.run(&connection.open().await?).await,
         Command::Set(set) => set.run(&connection.open().await?).await,
         Command::Describe(describe) => describe.run(&connection.open().await?).await,
         Command::Tree(tree) => tree.run(&connection).await,

@@ -6,7 +6,7 @@ use super::{
     namespace, valid_unless,
 };
 use crate::{
-    api::{AnchorSpec, AnchorState},
+    api::{AnchorSpec, AnchorState, SubnamespaceAnchor, keys},
     forest::{Forest, Node, Nodes, Policy, anchor_state, syntax},
 };
 
@@ -20,9 +20,7 @@ pub fn update(policy: &Policy, name: &str, spec: &AnchorSpec) -> Verdict {
 /// The move is that of the orphans which the subnamespace would adopt.
 pub fn create(forest: &impl Forest, parent: &str, name: &str, spec: &AnchorSpec) -> Verdict<Option<Move>> {
     update(forest.policy(), name, spec)?;
-    if !forest.policy().manages(parent) {
-        return forbidden(format!("cannot create a subnamespace in the unmanaged namespace {parent:?}"));
-    }
+    check_parent(forest.policy(), parent)?;
     match state(forest, parent, name)? {
         AnchorState::Forbidden => {
             forbidden(format!("cannot create a subnamespace using the unmanaged namespace name {name:?}"))
@@ -30,11 +28,41 @@ pub fn create(forest: &impl Forest, parent: &str, name: &str, spec: &AnchorSpec)
         AnchorState::Conflict => {
             conflict(format!("cannot create a subnamespace using an existing namespace, {name:?}"))
         }
-        AnchorState::Missing => {
+        // The anchor would create one that is terminating anew, and anyone there may annotate it unasked.
+        AnchorState::Ok if forest.node(name)?.is_some_and(|it| !it.namespace.is_terminating()) => Ok(None),
+        AnchorState::Missing | AnchorState::Ok => {
             namespace::check_unreserved(forest, name)?;
             hierarchy::birth(forest, Node::unborn(parent, name, spec))
         }
-        AnchorState::Ok => Ok(None),
+    }
+}
+
+fn check_parent(policy: &Policy, parent: &str) -> Verdict {
+    match policy.manages(parent) {
+        true => Ok(()),
+        false => forbidden(format!("cannot create a subnamespace in the unmanaged namespace {parent:?}")),
+    }
+}
+
+/// An anchor in `parent` that gets [`keys::MOVE_FROM`], given its namespace and the anchor that this names.
+pub fn take_over(
+    forest: &impl Forest,
+    parent: &str,
+    node: Option<Node>,
+    origin: Option<&SubnamespaceAnchor>,
+) -> Verdict<Option<Move>> {
+    check_parent(forest.policy(), parent)?;
+    let settled = origin.filter(|it| it.metadata.deletion_timestamp.is_none() && it.moves_from().is_none());
+    let from = settled.and_then(|it| it.metadata.namespace.as_deref()).filter(|from| *from != parent);
+    match node
+        .filter(|it| forest.policy().manages(it.name()) && from.is_some() && it.namespace.subnamespace_of() == from)
+    {
+        Some(node) => hierarchy::by_annotation(forest, node.clone(), node.moved_below(parent)),
+        None => conflict(format!(
+            "{} must be PARENT/UID of the subnamespace's present anchor, which must be in another namespace and \
+             neither moving nor being deleted",
+            keys::MOVE_FROM
+        )),
     }
 }
 

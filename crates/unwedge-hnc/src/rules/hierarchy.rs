@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Question, Refusal, Verdict, check_declared, conflict, forbidden, listed};
+use super::{Question, Refusal, Verdict, check_declared, conflict, forbidden, listed, naming};
 use crate::{
     api::{HierarchyConfiguration, HierarchySpec},
     forest::{Forest, Lineage, Node, Nodes, Supposing},
@@ -26,6 +26,7 @@ pub fn write(forest: &impl Forest, name: &str, old: &HierarchySpec, new: &Hierar
         return forbidden(format!("namespace {unmanaged:?} is not managed by HNC, so it cannot be part of a tree"));
     }
     check_declared(policy, &new.labels, &new.annotations)?;
+    naming::check_pattern(name, old, new)?;
     let Some(mut node) = forest.node(name)? else {
         return Err(not_seen_yet(name));
     };
@@ -88,7 +89,7 @@ pub fn check_lasting(name: &str, hierarchy: &HierarchyConfiguration) -> Verdict 
 /// An edit of a Namespace's annotations, which overrule its HierarchyConfiguration. None if nothing moves.
 pub fn by_annotation(forest: &impl Forest, before: Node, after: Node) -> Verdict<Option<Move>> {
     if before.parent() == after.parent() {
-        return Ok(None);
+        return naming::check(forest, &after, &BTreeSet::new()).map(|()| None);
     }
     let before = Lineage::of(before, forest)?;
     check_ancestors(&before)?;
@@ -107,7 +108,10 @@ pub fn birth(forest: &impl Forest, node: Node) -> Verdict<Option<Move>> {
     let orphans = forest.children(node.name())?.into_iter();
     let orphans = orphans.map(|orphan| Question::Administers(orphan, "orphan that would be adopted"));
     let questions: Vec<_> = parent.into_iter().chain(orphans).collect();
-    if questions.is_empty() { Ok(None) } else { Move::new(forest, node, questions).map(Some) }
+    match questions.is_empty() {
+        true => naming::check(forest, &node, &BTreeSet::new()).map(|()| None),
+        false => Move::new(forest, node, questions).map(Some),
+    }
 }
 
 fn check_ancestors(lineage: &Lineage) -> Verdict {
@@ -126,6 +130,7 @@ impl Move {
             return conflict(format!("illegal parent: cycle when making {parent:?} the parent of {name:?}"));
         }
         let mut subtree = forest.descendants(name)?;
+        naming::check(forest, &node, &subtree)?;
         subtree.insert(name.into());
         Ok(Self { node, subtree, questions })
     }

@@ -4,6 +4,7 @@ pub mod anchor;
 pub mod config;
 pub mod hierarchy;
 pub mod namespace;
+mod naming;
 pub mod object;
 
 use crate::{
@@ -65,7 +66,7 @@ fn check_declared(policy: &Policy, labels: &[KeyValue], annotations: &[KeyValue]
     valid_unless(faults.collect())
 }
 
-fn listed(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+pub fn listed(items: impl IntoIterator<Item = String>, separator: &str) -> String {
     let mut items: Vec<_> = items.into_iter().collect();
     if let Some(rest @ 1..) = items.len().checked_sub(MAX_LISTED) {
         items.splice(MAX_LISTED.., [format!("and {rest} more")]);

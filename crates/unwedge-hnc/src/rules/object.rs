@@ -40,7 +40,7 @@ pub fn check_clashes(
     source: &Object,
     namesake_in: impl Fn(&str) -> Result<Option<Arc<Object>>>,
 ) -> Verdict {
-    let Some(reach) = spread.reach(source) else { return Ok(()) };
+    let Ok(reach) = spread.reach(source) else { return Ok(()) };
     let mut clashing = Vec::new();
     for descendant in forest.descendants(namespace)? {
         if namesake_in(&descendant)?.is_some_and(|namesake| is_users(&namesake))

@@ -1,5 +1,6 @@
 //! The manager and the plugin, on real API servers. Each test has one control plane, and checks one area on it.
 
+mod additions;
 mod admission;
 mod certificates;
 mod connection;

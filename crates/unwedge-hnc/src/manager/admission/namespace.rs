@@ -87,18 +87,31 @@ impl Check for Anchors {
 
     async fn check(&self, call: &mut Call<'_>, request: &Request<'_, SubnamespaceAnchor>) -> Verdict {
         // The request has no name when a whole collection is deleted.
-        let SubnamespaceAnchor { metadata, spec, .. } = request.object()?;
-        let (parent, name) = (request.namespace().unwrap_or_default(), &metadata.name.unwrap_or_default());
+        let new = request.object()?;
+        let (parent, name) =
+            (request.namespace().unwrap_or_default(), new.metadata.name.as_deref().unwrap_or_default());
+        let (spec, old) = (&new.spec, request.old_object()?.unwrap_or_default());
+        let origin = new.moves_from().filter(|origin| old.moves_from() != Some(*origin));
+        if let Some((from, uid)) = origin.filter(|_| request.operation() != Operation::Delete) {
+            anchor::update(&call.guard.shared.policy, name, spec)?;
+            call.catch_up_with(parent).await?;
+            let server = &call.guard.server;
+            let (node, origin) = (server.node(name).await?, server.anchor_with_uid(from, name, uid).await?);
+            let moved = anchor::take_over(&call.forest(), parent, node, origin.as_ref())?;
+            return call.approve(moved).await;
+        }
         match request.operation() {
             Operation::Create => {
-                let moved = anchor::create(&call.forest(), parent, name, &spec)?;
+                // Or a parent that is a moment old would have no ancestors, and so no patterns for names.
+                call.catch_up_with(parent).await?;
+                let moved = anchor::create(&call.forest(), parent, name, spec)?;
                 call.approve(moved).await
             }
             Operation::Delete => match anchor::delete(&call.forest(), parent, name) {
                 Err(Refusal::Denied(..)) => anchor::delete(&call.with_live_family(name).await?, parent, name),
                 verdict => verdict,
             },
-            _ => anchor::update(&call.guard.shared.policy, name, &spec),
+            _ => anchor::update(&call.guard.shared.policy, name, spec),
         }
     }
 }

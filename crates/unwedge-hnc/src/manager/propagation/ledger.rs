@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use unwedge::{Cached, Context, Error, Key, Query, Reader, Result, Setup, Trigger};
 
-use super::plan::is_copy;
+use super::{plan::is_copy, standings::Standings};
 use crate::{
     api::CONFIG,
     forest::{Object, Policy},
@@ -25,6 +25,7 @@ pub struct Count {
 }
 
 pub struct Ledger {
+    pub standings: Standings,
     summary: Trigger,
     /// The namespaces whose objects have changed since they were counted. None until all have been.
     changed: Mutex<Option<HashSet<String>>>,
@@ -56,7 +57,8 @@ impl Counted {
 impl Ledger {
     pub fn new(c: &mut Setup, objects: &Reader<Object>, policy: &Arc<Policy>, summary: &str) -> Arc<Self> {
         let (changed, counted, denials) = Default::default();
-        let ledger = Arc::new(Self { summary: c.trigger(summary), changed, counted, denials });
+        let ledger =
+            Arc::new(Self { standings: Standings::new(c), summary: c.trigger(summary), changed, counted, denials });
         let (noting, policy) = (ledger.clone(), policy.clone());
         c.wakes(objects, move |object| {
             object.key().namespace().filter(|it| policy.manages(it)).into_iter().for_each(|it| noting.note_change(it));

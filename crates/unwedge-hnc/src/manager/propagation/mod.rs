@@ -3,6 +3,7 @@
 mod ledger;
 mod notices;
 mod plan;
+mod standings;
 mod steps;
 
 use std::{
@@ -14,6 +15,8 @@ pub use ledger::{Ledger, RECOUNT};
 use notices::hindrance;
 use parking_lot::Mutex;
 use plan::{Plan, Proof, Step};
+pub use standings::Place;
+pub use steps::is_refusal;
 use unwedge::{Context, Handler, Index, Key, Outcome, Reader, Recorder, Result, Setup, Watch, Writer};
 
 use super::{
@@ -26,7 +29,7 @@ use super::{
 };
 use crate::{
     api::{self, CONFIG, HierarchyConfiguration, HncConfiguration, Mode, ResourceSpec},
-    forest::{Lineage, Nodes, Object, Trouble},
+    forest::{Lineage, Nodes, Object, Readiness, Trouble},
     objects::{Spread, Type},
 };
 
@@ -63,8 +66,7 @@ impl Propagation {
         let objects = c.reads(if entry.is_some() { watch.optional() } else { watch });
         let (view, policy, indexed) = (View::for_passes(c, &shared.policy), shared.policy.clone(), r#type.clone());
         let roles = move |object: Object| {
-            let is_source =
-                Spread { policy: &policy, r#type: &indexed, mode: Mode::Propagate }.reach(&object).is_some();
+            let is_source = Spread { policy: &policy, r#type: &indexed, mode: Mode::Propagate }.reach(&object).is_ok();
             let role = if is_source { Some(SOURCE) } else { hindrance(&object).map(|_| HINDERED) };
             Vec::from_iter(role.map(String::from))
         };
@@ -123,17 +125,29 @@ impl Propagation {
             return Ok(Outcome::Done);
         }
         self.take_over(cx)?;
-        let lineage = self.view.at(cx).lineage(cx.key().name())?;
-        // A namespace that is being deleted takes its copies with it, and refuses new ones.
-        let Some(lineage) = lineage.filter(|it| !it.node().namespace.is_terminating()) else {
+        let name = cx.key().name();
+        let (Some(lineage), Some(namespace)) = (self.view.at(cx).lineage(name)?, self.view.namespaces.find(cx, name)?)
+        else {
+            self.ledger.standings.forget(name);
             return Ok(Outcome::Done);
         };
-        let hindrances = if mode.propagates() { self.report_hindrances(cx, before, settled) } else { Ok(()) };
+        // A namespace that is being deleted takes its copies with it, and refuses new ones and events. Only a grant
+        // that outlasts that is left to deal with.
+        let is_terminating = lineage.node().namespace.is_terminating();
+        if is_terminating && !self.has_held_grant(cx)? {
+            return Ok(Outcome::Done);
+        }
+        let is_heard = mode.propagates() && !is_terminating;
+        let hindrances = if is_heard { self.report_hindrances(cx, before, settled) } else { Ok(()) };
         let is_uninstalling = self.view.is_leaving(cx, HierarchyConfiguration::CRD)?;
         if let Some(halt) = is_uninstalling.then(Trouble::deleting_crd).or_else(|| lineage.halt()) {
             return Ok(outcome(&[halt]));
         }
-        let Plan { mut steps, lingering } = self.plan(cx, &lineage, mode, before, settled)?;
+        let Plan { mut steps, mut lingering } = self.plan(cx, &lineage, mode, before, settled)?;
+        if is_terminating {
+            steps.retain(|step| matches!(step, Step::Remove { copy, .. } if copy.is_deleting()));
+            lingering.clear();
+        }
         let (needed, mut proven) = (steps.iter().map(Step::needs).max().unwrap_or(Proof::Nothing), Proof::Nothing);
         let mut result = self.prove(&lineage, mode, needed, &mut proven).await;
         // Doubt about one step holds up no other, but nothing is handed down an ancestry that is known to be wrong.
@@ -144,6 +158,15 @@ impl Propagation {
             // Nor does a copy that fails. A missing right is the error to keep, since it concerns the whole type.
             let taken = self.take(cx, step, settled).await;
             result = if taken.as_ref().is_err_and(ledger::is_denial) { taken } else { result.and(taken) };
+        }
+        let readiness = match &result {
+            Err(error) => is_refusal(error).then(|| Readiness::Unready("CopyRefused", error.to_string())),
+            Ok(()) if is_behind => None,
+            Ok(()) => Some(self.readiness(cx, &lingering)?),
+        };
+        if let Some(readiness) = readiness {
+            let place = Place { uid: namespace.uid(), labels: &lineage.labels(&self.view.policy), mode };
+            self.ledger.standings.note(&lineage.node().namespace, &place, readiness);
         }
         let waits = self.report_lingering(cx, lingering, before, settled);
         // Sources that come, change and go by the hundred are no loop. A copy that is fought over is.

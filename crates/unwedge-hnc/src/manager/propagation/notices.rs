@@ -5,8 +5,12 @@ use std::collections::HashSet;
 use unwedge::{Cached, Context, Error, Outcome, Query, Result};
 
 use super::{HINDERED, Propagation, SOURCE, Settled, plan::Lingering};
-use crate::{forest::Object, objects::Selectors};
+use crate::{
+    forest::{Object, Readiness},
+    objects::Selectors,
+};
 
+const TERMINATING: &str = "ObjectTerminating";
 const MALFORMED: &str = "CannotParseSelector";
 pub const UNPROPAGATED: &str = "CannotPropagateObject";
 pub const UNWRITTEN: &str = "CannotUpdateObject";
@@ -55,6 +59,16 @@ impl Propagation {
         malformed.map_or(Ok(()), Err)
     }
 
+    /// Once all steps have succeeded.
+    pub(super) fn readiness(&self, cx: &Context, lingering: &[Lingering]) -> Result<Readiness> {
+        for Lingering { key, .. } in lingering.iter().filter(|it| it.blocks.is_some()) {
+            if let Some(held) = self.objects.find(cx, key.clone())?.filter(Cached::is_deleting) {
+                return Ok(Readiness::Unready(TERMINATING, format!("{held:?} is being deleted, where a copy belongs")));
+            }
+        }
+        Ok(Readiness::Ready)
+    }
+
     /// Waits for those that are still being deleted, now that the steps are taken.
     pub(super) fn report_lingering(
         &self,
@@ -80,7 +94,7 @@ impl Propagation {
             if !object.metadata.finalizers.is_empty() && self.is_news([&held, about], before, settled) {
                 self.events.warning(cx, &self.reference(about.key(), about.uid()), reason, &message);
             }
-            outcome = Outcome::waiting("ObjectTerminating", message);
+            outcome = Outcome::waiting(TERMINATING, message);
         }
         Ok(outcome)
     }

@@ -9,7 +9,7 @@ use super::{Propagation, SOURCE, Settled};
 use crate::{
     api::{Mode, keys},
     forest::{Lineage, Object},
-    objects::{Spread, Type, copy_of, has_same_content},
+    objects::{Spread, Type, is_copy_of},
 };
 
 pub enum Step {
@@ -120,8 +120,16 @@ impl Propagation {
     }
 
     fn is_copy_of(&self, present: &Cached<Object>, source: &Cached<Object>) -> Result<bool> {
-        let (policy, namespace) = (&*self.view.policy, present.key().namespace().unwrap_or_default());
-        Ok(has_same_content(policy, &copy_of(policy, &source.decode_as()?, namespace), &present.decode_as()?))
+        Ok(is_copy_of(&self.view.policy, &self.r#type, present.decode_as()?, &source.decode_as()?))
+    }
+
+    pub(super) fn has_held_grant(&self, cx: &Context) -> Result<bool> {
+        for present in self.objects.list(cx, Query::in_namespace(cx.key().name()))? {
+            if present.is_deleting() && self.disarmed(&present)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// For a copy that grants something and that finalizers would keep, the same without the grant. RBAC honours an

@@ -9,7 +9,11 @@ use super::{
     notices::{UNPROPAGATED, UNWRITTEN},
     plan::{Step, is_copy},
 };
-use crate::{api::keys, forest::Object, objects::copy_of};
+use crate::{
+    api::keys,
+    forest::Object,
+    objects::{copy_of, keep_assigned, must_be_recreated},
+};
 
 impl Propagation {
     pub(super) async fn take(&self, cx: &Context, step: Step, settled: &mut Settled) -> Result<()> {
@@ -75,14 +79,15 @@ impl Propagation {
         source: &Cached<Object>,
         over: Option<&Cached<Object>>,
     ) -> Result<Option<Cached<Object>>> {
-        let mut copy = copy_of(&self.view.policy, &source.decode_as()?, cx.key().name());
+        let mut copy = copy_of(&self.view.policy, &self.r#type, &source.decode_as()?, cx.key().name());
         let Some(over) = over else { return self.writer.create(cx, &copy).await.map(Some) };
         let present: Value = over.decode_as()?;
-        if self.r#type.is_role_binding() && present["roleRef"] != copy["roleRef"] {
+        if must_be_recreated(&self.r#type, &present, &copy) {
             self.displacing(cx, over, source, self.remove(cx, over)).await?;
             let is_held = !over.decode()?.metadata.finalizers.is_empty();
             return if is_held { Ok(None) } else { self.writer.create(cx, &copy).await.map(Some) };
         }
+        keep_assigned(&self.r#type, &present, &mut copy);
         // These are other controllers'. The owners of a user's object are not the copy's.
         for field in ["finalizers"].into_iter().chain(is_copy(over).then_some("ownerReferences")) {
             copy["metadata"][field] = present["metadata"][field].clone();
@@ -106,6 +111,6 @@ impl Propagation {
 }
 
 /// Whether it says something about the object. A lost race or an outage does not.
-fn is_refusal(error: &Error) -> bool {
+pub fn is_refusal(error: &Error) -> bool {
     error.status_code().is_some_and(|code| !matches!(code, 401 | 404 | 409 | 429 | 502..=504))
 }
