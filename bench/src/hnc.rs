@@ -1,6 +1,7 @@
 //! `hnc-manager` on one tree: what it costs to build, to fill, to extend and to start on.
 
 pub mod timing;
+mod additions;
 
 use std::{collections::BTreeMap, fs, time::Duration};
 
@@ -40,7 +41,7 @@ struct Spent {
 }
 
 pub async fn run(args: &Args) -> Result<Findings> {
-    programs::build(args, [Program::Hnc]).await?;
+    programs::build(args, [Program::Hnc, Program::Hns]).await?;
     let size = args.objects / OBJECTS_PER_NAMESPACE;
     let mut tree = Tree(TestOperator::builder(Program::Hnc.path()?).quiet().start().await?);
     tree.0.ready().await?;
@@ -82,6 +83,9 @@ pub async fn run(args: &Args) -> Result<Findings> {
     tree.rest().await?;
     let (restarted, peak) = (tree.spent()?, peak.max(tree.0.peak_rss()?));
 
+    let facts = machine::facts(args, tree.0.plane()).await;
+    let additions = additions::time(tree, size + LEAVES).await?;
+
     let writes = |from: Spent, to: Spent| (to.writes - from.writes) as f64;
     // The last field says whether the target holds at any size.
     let rows = [
@@ -105,9 +109,13 @@ pub async fn run(args: &Args) -> Result<Findings> {
     let legend = format!("{size} subnamespaces, {FAN_OUT} below each, and {SOURCES} Roles at the root. One run.");
     Ok(Findings {
         name: "hnc",
-        blocks: vec![legend, markdown_table(["hnc-manager", "Measured", "Target", "Verdict"], lines)],
-        facts: machine::facts(args, tree.0.plane()).await,
-        json: json!({"rows": BTreeMap::from(rows.map(|(title, measured, ..)| (title, measured)))}),
+        blocks: vec![
+            legend,
+            markdown_table(["hnc-manager", "Measured", "Target", "Verdict"], lines),
+            additions.table(),
+        ],
+        facts,
+        json: json!({"rows": BTreeMap::from(rows.map(|(title, measured, ..)| (title, measured))), "additions": additions.0}),
         chart: None,
         verdicts: verdicts.into(),
     })
