@@ -5,6 +5,7 @@
 //! |---|---|---|
 //! | [`manager`] | `hnc-manager`: the reconcilers, the webhooks and the manifests | Yes |
 //! | [`plugin`] | `kubectl-hns` | Yes |
+//! | `discovery` | The server's types | Yes |
 //! | `rules` | What admission allows | No |
 //! | `objects` | Which source goes where, and what a copy holds | No |
 //! | `quotas` | Quantities, limits, and the ledger of a subtree | No |
@@ -15,6 +16,7 @@
 //! Each uses only those below it.
 
 pub mod api;
+mod discovery;
 mod forest;
 mod listing;
 pub mod manager;

@@ -1,11 +1,11 @@
 //! Objects of any type, named as kubectl takes them.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Resource};
 use serde::de::DeserializeOwned;
 
 use super::cluster::{Cluster, refused};
-use crate::{api::SubnamespaceAnchor, objects::Type};
+use crate::{api::SubnamespaceAnchor, discovery, objects::Type};
 
 /// What a user gets to see.
 pub enum Sight<T> {
@@ -32,30 +32,18 @@ impl<T> Sight<T> {
 impl Cluster {
     /// From a kind, a plural, a singular or a short name, and perhaps `.GROUP`. The core group comes first.
     pub async fn namespaced_type(&self, text: &str) -> Result<Type> {
-        let lists = tokio::try_join!(self.0.list_core_api_versions_aggregated(), self.0.list_api_groups_aggregated());
-        let (core, others) = lists.map_err(|error| refused("discover the server's types", &error))?;
-        let (word, wanted) = text.split_once('.').map_or((text, None), |(word, group)| (word, Some(group)));
-        for served in core.items.into_iter().chain(others.items) {
-            let group = served.metadata.and_then(|it| it.name).unwrap_or_default();
-            for served in
-                served.versions.into_iter().filter(|_| wanted.is_none_or(|it| it.eq_ignore_ascii_case(&group)))
-            {
-                for it in served.resources {
-                    let Some((plural, kind)) = it.resource.zip(it.response_kind.and_then(|it| it.kind)) else {
-                        continue;
-                    };
-                    let names = [&plural, &kind].into_iter().chain(&it.singular_resource).chain(&it.short_names);
-                    if !names.into_iter().any(|name| name.eq_ignore_ascii_case(word)) {
-                        continue;
-                    }
-                    if it.scope.as_deref() != Some("Namespaced") {
-                        bail!("Error: {plural} are not namespaced, so they are never inherited");
-                    }
-                    return Ok(Type { group, version: served.version.unwrap_or_default(), plural, kind });
-                }
-            }
+        let (served, _) = discovery::resources(&self.0).await.map_err(|error| anyhow!("Error: {error}"))?;
+        let (word, group) = text.split_once('.').map_or((text, None), |(word, group)| (word, Some(group)));
+        let found = served.into_iter().find(|(r#type, it)| {
+            let mut names = [&r#type.plural, &r#type.kind, &it.singular_resource].into_iter().chain(&it.short_names);
+            names.any(|name| name.eq_ignore_ascii_case(word))
+                && group.is_none_or(|group| group.eq_ignore_ascii_case(&r#type.group))
+        });
+        match found {
+            Some((r#type, it)) if it.scope == "Namespaced" => Ok(r#type),
+            Some((r#type, _)) => bail!("Error: {type} are not namespaced, so they are never inherited"),
+            None => bail!("Error: the server has no type {text:?}; see `kubectl api-resources`"),
         }
-        bail!("Error: the server has no type {text:?}; see `kubectl api-resources`")
     }
 
     pub async fn look<T: DeserializeOwned>(&self, r#type: &Type, namespace: &str, name: &str) -> Result<Sight<T>> {
