@@ -37,7 +37,7 @@ use types::{Registry, Resolved, Synced};
 use unwedge::{Error, Operator, Result, webhook::Targets};
 use view::{Indexes, View};
 
-use crate::{api::Mode, discovery, forest::Policy, objects::Type};
+use crate::{api::Mode, forest::Policy, objects::Type};
 
 /// The name of the ServiceAccount and the Lease, which all Deployments share.
 const NAME: &str = "hnc-controller-manager";

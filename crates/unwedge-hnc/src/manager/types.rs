@@ -15,12 +15,13 @@ use unwedge::{
 };
 
 use super::{
-    Shared, discovery,
+    Shared,
     propagation::{Ledger, Propagation},
     summary,
 };
 use crate::{
     api::{CONFIG, HncConfiguration, Mode, ResourceSpec},
+    discovery,
     forest::{Object, Trouble},
     objects::Type,
 };

@@ -15,8 +15,8 @@ use unwedge::{
 use super::{Call, Check, object::not_copies};
 use crate::{
     api::HncConfiguration,
+    discovery,
     forest::Object,
-    manager::discovery,
     objects::{Spread, Type},
     rules::{Verdict, config},
 };

@@ -12,8 +12,8 @@ use unwedge::Result;
 
 use crate::{
     api::VERSION,
+    discovery::{self, Resource},
     listing::{GROUP, resource_name},
-    manager::discovery::{self, Resource},
     objects::Type,
 };
 

@@ -1,8 +1,11 @@
 //! `why`. It reads what the user may, and says what it could not.
 
+mod case;
+
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use case::Case;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use serde::Serialize;
@@ -59,7 +62,6 @@ impl Why {
         let (kind, name) = parts.context("Error: name the object as KIND/NAME, such as rolebinding/admins")?;
         let (namespace, r#type) = (cluster.0.default_namespace(), cluster.namespaced_type(kind).await?);
         let here: Sight<Object> = cluster.look(&r#type, namespace, name).await?;
-        let from = here.found().and_then(Object::inherited_from);
         let mut policy = Policy::default();
         policy.nopropagation_labels = self.nopropagation_label;
 
@@ -70,89 +72,26 @@ impl Why {
             sources.insert(ancestor, cluster.look::<Object>(&r#type, ancestor, name).await?);
         }
         let spread = Spread { policy: &policy, r#type: &r#type, mode: mode.unwrap_or_default() };
-        let winners = spread
-            .winners(&lineage, |it| Ok(Vec::from_iter(sources.get(it).and_then(Sight::found).cloned().map(Arc::new))));
-        let winner = winners.map_err(|error| anyhow::anyhow!("{error}"))?.remove(name);
-        let winner = winner.as_ref().map(|winner| &*winner.metadata.namespace);
-
-        let labels = lineage.labels(&policy);
-        let finding = |ancestor: &str| match sources.get(ancestor) {
-            Some(Sight::Found(_)) if winner == Some(ancestor) => "has the source".into(),
-            Some(Sight::Found(source)) => match spread.reach(source) {
-                Err(_) if source.inherited_from().is_some() => "has a copy".into(),
-                Err(stay) => format!("has one that stays there: {stay}"),
-                Ok(reach) if reach.matches(&labels) => "has one, but the highest wins".into(),
-                Ok(_) => {
-                    let set = |key| source.annotation(key).map(|value| format!("{key}={value:?}"));
-                    let selectors = Vec::from_iter([keys::SELECT, keys::TREE_SELECT].into_iter().filter_map(set));
-                    format!("has one whose selector leaves {namespace} out: {}", selectors.join(", "))
-                }
-            },
-            Some(Sight::Hidden) if from == Some(ancestor) => {
-                "has the source, by the copy's label; you may not read it".into()
-            }
-            Some(Sight::Hidden) => format!("you may not read {type} there"),
-            _ => "has none".into(),
-        };
-        let ancestors = lineage.sound()[1..].iter().rev();
-        let ancestors =
-            ancestors.map(|it| Finding { namespace: it.name().into(), finding: finding(it.name()) }).collect();
-
-        let is_hidden = |ancestor: &str| matches!(sources.get(ancestor), Some(Sight::Hidden));
-        let hidden = Vec::from_iter(lineage.names().filter(|it| is_hidden(it))).join(", ");
-        let mut is_amiss = true;
-        let verdict = match (&here, from, winner) {
-            (_, Some(from), _) if spread.mode == Mode::Ignore => {
-                format!("is a copy from {from} that is no longer kept")
-            }
-            (_, Some(from), None) if !is_hidden(from) && !sources.is_empty() => {
-                format!("is a copy from {from} that should go, since no source reaches it")
-            }
-            (_, Some(from), Some(winner)) if from != winner && !is_hidden(from) => {
-                format!("is a copy from {from} that should give way to one from {winner}")
-            }
-            (Sight::Found(_), None, Some(winner)) => {
-                format!("is the namespace's own, but one from {winner} should replace it")
-            }
-            (Sight::Absent, _, Some(winner)) => format!("is missing, though it should be copied from {winner}"),
-            (here, from, winner) => {
-                is_amiss = false;
-                match (here, from, winner) {
-                    (_, Some(from), _) => format!("is a copy from {from}; edit it there"),
-                    (Sight::Found(_), ..) => "is the namespace's own".into(),
-                    (Sight::Hidden, _, Some(winner)) => {
-                        format!("is hidden from you; it should be a copy from {winner}")
-                    }
-                    (Sight::Hidden, ..) => "is hidden from you".into(),
-                    _ if !spread.mode.propagates() => format!("is not there, since {type} are not propagated"),
-                    _ if !hidden.is_empty() => format!("is not there; an admin of {hidden} can see more"),
-                    _ => "is not there, since no ancestor sends one".into(),
-                }
-            }
-        };
-        if let Some(own) = here.found().filter(|_| from.is_none()) {
-            notes.push(match spread.reach(own) {
-                Ok(reach) if reach.narrows() => "It is copied to the descendants that its selector matches".into(),
-                Ok(_) => "It is copied to all descendants".into(),
-                Err(stay) => format!("It is copied nowhere: {stay}"),
-            });
-        }
+        let case = Case::new(spread, &lineage, &here, sources).map_err(|error| anyhow!("{error}"))?;
+        let ancestors = lineage.sound()[1..].iter().rev().map(Node::name);
+        let ancestors = ancestors.map(|it| Finding { namespace: it.into(), finding: case.finding(it) }).collect();
+        notes.extend(case.onward());
         if mode.is_none() {
             notes.push(format!("You may not read the HNCConfiguration, so this supposes that {type} are propagated"));
         }
         // Each of these is a further hint, and no reason to fail.
         let halts = cluster.hierarchy(namespace).await.unwrap_or_default().status.conditions;
         notes.extend(halts.iter().filter(|it| it.type_ == ACTIVITIES_HALTED).map(condition));
-        if is_amiss || here.found().is_none() {
+        if case.fault().is_some() || here.found().is_none() {
             let about = format!("{}:{namespace}/{name}", r#type.kind);
             let events =
                 events(cluster, namespace).await.unwrap_or_default().into_iter().filter(|it| it.object == about);
             notes.extend(events.map(|it| format!("Event {}: {}", it.reason, it.message)));
         }
         let explanation = Explanation {
-            summary: format!("{} {namespace}/{name} {verdict}", r#type.kind),
+            summary: format!("{} {namespace}/{name} {}", r#type.kind, case.verdict()),
             is_present: (!matches!(here, Sight::Hidden)).then_some(here.found().is_some()),
-            inherited_from: from.map(String::from),
+            inherited_from: case.origin().map(String::from),
             mode,
             ancestors,
             notes,
@@ -197,7 +136,7 @@ async fn lineage(cluster: &Cluster, policy: &Policy, name: &str, notes: &mut Vec
         nodes.insert(ancestor.clone(), below(parent, bare(&ancestor)));
         parent = ancestor;
     }
-    Lineage::of(below(parent, own), &Snapshot { policy, nodes }).map_err(|error| anyhow::anyhow!("{error}"))
+    Lineage::of(below(parent, own), &Snapshot { policy, nodes }).map_err(|error| anyhow!("{error}"))
 }
 
 fn as_text(it: &Explanation) -> String {
