@@ -143,9 +143,14 @@ async fn exceptions(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.has_event("top", "sealed", "CannotPropagateObject", "Objects with finalizers cannot be propagated").await?;
     holders(operator, admin, "sealed", &[]).await?;
 
-    // A Service's address cannot be given twice. The one beside it still arrives.
+    // One that is refused holds up none beside it.
     admin.configure(json!([{"resource": "configmaps"}, {"resource": "services"}])).await?;
-    admin.create("Service mid/fixed", json!({"spec": {"ports": [{"port": 80}]}})).await?;
+    admin.create("ResourceQuota low/ports", json!({"spec": {"hard": {"services.nodeports": 0}}})).await?;
+    admin.has("ResourceQuota low/ports", "/status/used/services.nodeports", json!("0")).await?;
+    let fixed = json!({"spec": {"type": "NodePort", "ports": [{"port": 80}]}});
+    let dry_run = "create service nodeport fixed -n low --tcp=80 --dry-run=server";
+    until("the quota", async || Ok(operator.plane().kubectl(dry_run.split(' ')).await.is_err())).await?;
+    admin.create("Service mid/fixed", fixed).await?;
     admin.create("Service mid/named", json!({"spec": {"type": "ExternalName", "externalName": "localhost"}})).await?;
     admin
         .has_event("mid", "fixed", "CannotPropagateObject", "Could not write to destination namespace \"low\"")

@@ -35,12 +35,20 @@ async fn a_converged_cluster_is_taken_over_untouched_and_survives_kills() -> Res
     operator.run().await?;
     operator.ready().await?;
     admin.syncs("secrets", json!(["v1", "Propagate", 1, 2])).await?;
+    operator.plane().kubectl(["wait", "subns", "--all", "-A", "--for=condition=Ready", "--timeout=60s"]).await?;
     idle(&operator).await?;
-    assert_eq!(versions(&admin).await?, before);
+    // Anchors gain their condition, in one write each.
+    let (anchors, mut after) = (admin.list("Anchor ").await?, versions(&admin).await?);
+    after
+        .iter_mut()
+        .filter(|(name, _)| name.starts_with("Anchor"))
+        .for_each(|(name, it)| it[1] = before[name][1].clone());
+    assert_eq!(after, before);
     let mut written = writes(&operator)?;
     written
         .retain(|it| !["hnc-system", "webhookconfigurations", "hncconfigurations"].iter().any(|own| it.contains(own)));
-    assert_eq!(written, [""; 0]);
+    let is_for_anchors = written.iter().all(|it| it.starts_with("patch subnamespaceanchors"));
+    assert!(is_for_anchors && written.len() == anchors.len(), "{written:?}");
     assert_eq!(admin.get("Webhooks hnc-validating-webhook-configuration").await?, Value::Null, "the off switch");
 
     operator.reinstall().await?;

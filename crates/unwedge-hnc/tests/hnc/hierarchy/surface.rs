@@ -31,8 +31,10 @@ pub async fn schemas(operator: &TestOperator, admin: &User) -> Result<()> {
         let found =
             json!([names["singular"], names["listKind"], names["categories"], versions[0]["name"], versions[1]]);
         assert_eq!(found, json!([kind.to_lowercase(), format!("{kind}List"), null, "v1alpha2", null]));
+        // The one default is an anchor's observedGeneration.
+        let defaults = versions.to_string().matches("\"default\":").count();
         assert!(
-            versions[0]["subresources"]["status"].is_null() && !versions.to_string().contains("\"default\":"),
+            versions[0]["subresources"]["status"].is_null() && defaults == usize::from(kind == "SubnamespaceAnchor"),
             "{kind}"
         );
     }
