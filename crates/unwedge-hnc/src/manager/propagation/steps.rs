@@ -82,7 +82,9 @@ impl Propagation {
         let mut copy = copy_of(&self.view.policy, &self.r#type, &source.decode_as()?, cx.key().name());
         let Some(over) = over else { return self.writer.create(cx, &copy).await.map(Some) };
         let present: Value = over.decode_as()?;
-        if must_be_recreated(&self.r#type, &present, &copy) {
+        // Of users' own objects, only a RoleBinding is deleted to make way, as in HNC.
+        let may_go = is_copy(over) || self.r#type.is_role_binding();
+        if may_go && must_be_recreated(&self.r#type, &present, &copy) {
             self.displacing(cx, over, source, self.remove(cx, over)).await?;
             let is_held = !over.decode()?.metadata.finalizers.is_empty();
             return if is_held { Ok(None) } else { self.writer.create(cx, &copy).await.map(Some) };
