@@ -64,7 +64,8 @@ impl Anchors {
             return self.release(cx, anchor).await;
         }
         let can_leave = owner == Some(from) && old.is_some() && self.view.policy.manages(name);
-        if !has_arrived && !(can_leave && self.can_receive(parent, name).await?) {
+        let goes_on = has_arrived || (can_leave && self.can_receive(parent, name).await?);
+        if !goes_on {
             // Left here, it could take the namespace long after it was authorized, or create it anew.
             tracing::warn!(from, "calling the move off, since the subnamespace or one of its parents has changed");
             return self.anchors.delete(cx, &anchor).await.map(|()| Outcome::Again(Default::default()));
