@@ -1,6 +1,7 @@
 //! `hnc-manager` on one tree: what it costs to build, to fill, to extend and to start on.
 
 mod additions;
+pub mod quotas;
 pub mod timing;
 
 use std::{collections::BTreeMap, fs, time::Duration};

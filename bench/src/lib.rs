@@ -46,6 +46,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if args.all || args.hnc {
         has_miss |= hnc::run(&args).await?.publish(&args)?;
         has_miss |= hnc::timing::run(&args).await?.publish(&args)?;
+        has_miss |= hnc::quotas::run(&args).await?.publish(&args)?;
     }
     if args.all || args.drills.is_some() {
         has_miss |= drills::run(&args).await?.publish(&args)?;
