@@ -68,7 +68,8 @@ impl<'a> Churn<'a> {
                 json!({"tomcat": host, "contextPath": own, "url": format!("https://example.com/{}.war", self.rng.u32(..))})
             }
         };
-        let object = json!({"apiVersion": format!("{GROUP}/v1"), "kind": KINDS[kind], "spec": spec});
+        let object =
+            json!({"apiVersion": format!("{GROUP}/v1"), "kind": KINDS[kind], "metadata": {"name": own}, "spec": spec});
         self.own(kind).patch(&own, &PatchParams::apply("soak").force(), &Patch::Apply(object)).await?;
         Ok(())
     }
