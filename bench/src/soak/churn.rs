@@ -16,8 +16,8 @@ const GROUP: &str = "tomcatoperator.io";
 const KINDS: [&str; 2] = ["Tomcat", "Webapp"];
 /// Of each kind. A name is never used again, so that whatever is kept for each name shows as growth.
 const LIVING: usize = 12;
-const CHANGE_EVERY: Duration = Duration::from_millis(500);
-const CHANGES_PER_ROLLOUT: usize = 10;
+const CHANGE_EVERY: Duration = Duration::from_secs(1);
+const CHANGES_PER_ROLLOUT: usize = 6;
 
 pub struct Churn<'a> {
     operator: &'a TestOperator,

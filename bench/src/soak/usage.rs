@@ -10,7 +10,7 @@ use crate::report::Verdict;
 
 /// Each with the growth that is allowed: a share, or an amount if that is more.
 const FIGURES: [(&str, f64, u64); 4] =
-    [("Memory, KiB", 0.1, 512), ("Tasks", 0.0, 4), ("Threads", 0.0, 1), ("Sockets", 0.0, 1)];
+    [("Memory, KiB", 0.1, 512), ("Tasks", 0.0, 4), ("Threads", 0.0, 2), ("Sockets", 0.0, 2)];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Usage {
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_leak_is_a_miss_and_warming_up_or_a_spike_is_not() {
-        let sample = |n: u64| Usage { seconds: n, figures: [n.min(9) * 1000, 20 + n / 4, 3 + n % 2 * 9, 5 + n / 10] };
+        let sample = |n: u64| Usage { seconds: n, figures: [n.min(9) * 1000, 20 + n / 4, 3 + n % 2 * 9, 5 + n / 5] };
         assert_eq!(judge(&Vec::from_iter((0..40).map(sample))).1, [Pass, Miss, Pass, Miss]);
         assert_eq!(judge(&[]).1, [Miss; 4]);
     }

@@ -45,11 +45,11 @@ impl Reconciler for Planted {
                 self.put(cx, "first", text).await?;
                 self.put(cx, "second", text).await?;
             }
-            "copier" => match (self.sources.find(cx, text)?, self.maps.list(cx)?.first()) {
-                (Some(_), _) => self.put(cx, "first", text).await?,
+            "copier" => match (self.find_source(cx, text).await?, self.maps.list(cx)?.first()) {
+                (true, _) => self.put(cx, "first", text).await?,
                 // It takes a source that it has not seen yet for one that was withdrawn.
-                (None, Some(copy)) if self.has_bug => self.maps.delete(cx, copy).await?,
-                (None, _) => return Ok(Outcome::waiting("SourceMissing", "there is no such Secret")),
+                (false, Some(copy)) if self.has_bug => self.maps.delete(cx, copy).await?,
+                (false, _) => return Ok(Outcome::waiting("SourceMissing", "there is no such Secret")),
             },
             "switch" => match self.maps.list(cx)?.first() {
                 Some(child) if act == "off" => self.maps.delete(cx, child).await?,
@@ -78,6 +78,14 @@ impl Reconciler for Planted {
 }
 
 impl Planted {
+    /// It looks twice, so that the ordinary race between two watches does not bring its bug out.
+    async fn find_source(&self, cx: &Context, name: &str) -> Result<bool> {
+        if self.sources.find(cx, name)?.is_none() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        Ok(self.sources.find(cx, name)?.is_some())
+    }
+
     async fn put(&self, cx: &Context, name: &str, text: &str) -> Result<()> {
         self.maps.apply(cx, from_value(json!({"metadata": {"name": name}, "data": {"text": text}}))?).await.map(drop)
     }
