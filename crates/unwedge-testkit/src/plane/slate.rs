@@ -12,6 +12,8 @@ use crate::until;
 
 /// The API server renews these by itself.
 const SERVERS_OWN: [&str; 2] = ["/registry/masterleases/", "/registry/leases/kube-system/apiserver-"];
+/// How often one object is put back in one wipe.
+const UNDOS: usize = 3;
 
 /// Every object, as etcd held it at one moment.
 pub(crate) struct Slate(HashMap<String, Stored>);
@@ -40,18 +42,23 @@ impl ControlPlane {
     /// Undoes all changes since the slate was taken. It writes to etcd, so no finalizer or webhook can object, and
     /// to the servers these are changes like any other.
     pub(crate) async fn wipe_to(&self, slate: &mut Slate) -> Result<()> {
-        // The controller manager may react, so this goes on until a round finds nothing to do.
+        // The controller manager may react, so this goes on until a round finds nothing to do. What it does again
+        // and again is its answer to the slate itself, which was taken before it had caught up, and is left.
+        let mut undone = HashMap::<String, usize>::new();
+        let mut may_undo = |key: &str| *undone.entry(key.into()).and_modify(|count| *count += 1).or_insert(1) <= UNDOS;
         until("the cluster to be as it was", async || {
             let (mut now, mut is_clean) = (self.stored(false).await?, true);
             // Newest first, so that children go before their owners and namespaces.
             now.sort_by_cached_key(|stored| std::cmp::Reverse(stored.create_revision.parse::<u64>().ok()));
             for added in now.iter().filter(|stored| !slate.0.contains_key(&stored.key())) {
-                self.etcd("deleterange", json!({"key": added.key})).await?;
-                is_clean = false;
+                if may_undo(&added.key()) {
+                    self.etcd("deleterange", json!({"key": added.key})).await?;
+                    is_clean = false;
+                }
             }
             let revisions: HashMap<_, _> = now.iter().map(|stored| (stored.key(), &stored.mod_revision)).collect();
             for (key, old) in &mut slate.0 {
-                if revisions.get(key) != Some(&&old.mod_revision) {
+                if revisions.get(key) != Some(&&old.mod_revision) && may_undo(key) {
                     old.mod_revision = self.etcd("put", json!({"key": old.key, "value": old.value})).await?.to_string();
                     is_clean = false;
                 }
