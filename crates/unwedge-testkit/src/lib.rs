@@ -39,5 +39,6 @@ pub use plane::{ADMIN, ControlPlane, ControlPlaneBuilder, ObjectId, Request, Sna
 pub use proxy::{Direction, Proxy};
 pub use rustix::process::Signal;
 pub use samples::Samples;
+#[doc(hidden)]
 pub use terminal::printable;
 pub use wait::{PATIENCE, eventually, eventually_within, until};

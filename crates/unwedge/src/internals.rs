@@ -18,6 +18,8 @@ use crate::{
 pub use crate::{
     client::as_yaml,
     settings::example::{CHECKSUM_ANNOTATION, EXAMPLE_KEY, example_checksum, example_faults},
+    settings::scalars::duration,
+    status::words::counted,
 };
 
 /// The Leases of the election.

@@ -55,17 +55,20 @@ mod error;
 mod health;
 #[doc(hidden)]
 pub mod internals;
+mod json;
 mod key;
 mod leader;
 mod listener;
+mod names;
 mod operator;
+pub mod plugin;
 pub mod settings;
 pub mod status;
 mod traces;
 pub mod webhook;
 
 pub use cache::{Cached, NamespaceList, Namespaces, Query, Watch};
-pub use client::{KubeconfigError, KubectlFlags, Rule, SingletonError, singleton};
+pub use client::Rule;
 pub use controller::{
     Children, Conditions, Context, Controller, Controllers, Events, Handler, Index, Outcome, PolledAll, PolledEach,
     Reader, Reconciler, Recorder, Setup, StatusWriter, Trigger, Wait, Writer,

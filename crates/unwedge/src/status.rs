@@ -4,6 +4,7 @@
 
 pub(crate) mod leases;
 pub(crate) mod summary;
+pub(crate) mod words;
 
 use std::fmt;
 
@@ -185,6 +186,18 @@ pub enum WatchState {
     Broken,
     /// It is optional, and the cluster does not have its type. That is no problem unless a pass needs it.
     Absent,
+}
+
+impl WatchState {
+    /// As it is serialized.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Syncing => "syncing",
+            Self::Synced => "synced",
+            Self::Broken => "broken",
+            Self::Absent => "absent",
+        }
+    }
 }
 
 /// One list and watch.

@@ -41,7 +41,7 @@ async fn webapps_are_deployed_through_their_tomcats_pods() -> Result<()> {
     waits(&operator, payroll, "TomcatMissing").await?;
     assert_eq!(get(&operator, "webapp/storefront", "/status/deployedArtifact").await?, json!(null));
 
-    operator.settle(&samples, PATIENCE).await?;
+    operator.roll_out_and_settle(&samples, PATIENCE).await?;
     plane.kubectl(["wait", "--for=condition=Ready", "tomcat/shop", "webapp/storefront"]).await?;
     assert_eq!(get(&operator, "tc/shop", "/status/readyReplicas").await?, 2);
     assert_eq!(get(&operator, "service/shop", "/spec/type").await?, "NodePort");
@@ -54,7 +54,7 @@ async fn webapps_are_deployed_through_their_tomcats_pods() -> Result<()> {
     plane.apply(&webapp("storefront", url, "/api/v2/")).await?;
     let clash = plane.apply(&webapp("twin", "https://example.com/twin.war", "api/v2")).await?;
     waits(&operator, &clash[0], "ContextPathTaken").await?;
-    operator.settle(&samples, PATIENCE).await?;
+    operator.roll_out_and_settle(&samples, PATIENCE).await?;
     let downloaders = get(&operator, "deployment/shop", "/spec/template/spec/initContainers").await?;
     let [downloader] = &downloaders.as_array().unwrap()[..] else { panic!("{downloaders}") };
     let command = downloader["command"].as_array().unwrap();
@@ -73,11 +73,11 @@ async fn webapps_are_deployed_through_their_tomcats_pods() -> Result<()> {
     plane.kubectl(["patch", "configmap/tomcat-operator-settings", "-n", operator.namespace(), patch]).await?;
     until("the setting to apply", async || Ok(get(&operator, "service/shop", "/spec/type").await? == "ClusterIP"))
         .await?;
-    operator.settle(&samples, PATIENCE).await?;
+    operator.roll_out_and_settle(&samples, PATIENCE).await?;
 
     let before = writes(&operator)?;
     operator.restart().await?;
-    operator.settle(&samples, PATIENCE).await?;
+    operator.roll_out_and_settle(&samples, PATIENCE).await?;
     assert_eq!(writes(&operator)?, before);
 
     plane.kubectl(["delete", "webapp", "storefront", "twin"]).await?;

@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, ResourceExt, api::PostParams};
 use serde_json::json;
-use unwedge::SingletonError;
+use unwedge::plugin::SingletonError;
 use unwedge_testkit::{ControlPlane, Rights};
 
 use crate::rig::{PROGRAM, Rig, WIDGETS, namespaces, operator};
@@ -128,18 +128,18 @@ async fn two_installs_share_a_cluster_and_nothing_but_the_crd() -> Result<()> {
     );
 
     let cards = Api::<ConfigMap>::namespaced(plane.client(), "east");
-    assert!(matches!(unwedge::singleton(&cards).await, Err(SingletonError::None { .. })));
+    assert!(matches!(unwedge::plugin::singleton(&cards).await, Err(SingletonError::None { .. })));
     for (rig, name) in [(&east, "east"), (&west, "west")] {
         rig.put(&format!("{name}/{name}"), json!({"act": "sign"})).await?;
         rig.done(&format!("{name}/{name}")).await?;
     }
-    let card = unwedge::singleton(&cards).await?;
+    let card = unwedge::plugin::singleton(&cards).await?;
     assert_eq!(
         (&*card.data.as_ref().unwrap()["text"], card.managed_fields()[0].manager.as_deref()),
         ("east", Some("east/widget"))
     );
     assert_eq!((east.passes("west"), west.passes("east")), (0, 0));
-    let several = unwedge::singleton(&Api::<Deployment>::all(plane.client())).await.unwrap_err().to_string();
+    let several = unwedge::plugin::singleton(&Api::<Deployment>::all(plane.client())).await.unwrap_err().to_string();
     assert!(several.ends_with("name one of: operators/east, operators/west"), "{several}");
     Ok(())
 }

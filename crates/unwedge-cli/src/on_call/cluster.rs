@@ -10,7 +10,7 @@ use kube::{
     core::{Request, Status},
 };
 use serde::de::DeserializeOwned;
-use unwedge::{KubectlFlags, internals::summary::server_time};
+use unwedge::{internals::summary::server_time, plugin::KubectlFlags};
 
 const PAGE_SIZE: u32 = 500;
 const MAX_PAGES: usize = 200;

@@ -34,7 +34,7 @@ struct Options {
     #[command(flatten)]
     statusz: statusz::Flags,
     #[command(flatten)]
-    cluster: unwedge::KubectlFlags,
+    cluster: unwedge::plugin::KubectlFlags,
 }
 
 /// As kubectl reads it, but that 0 is not for ever.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
+pub use unwedge::internals::counted;
 use unwedge::{
     internals::summary::CauseSummary,
     status::{Cause, State},
@@ -120,19 +121,6 @@ fn some_of(names: &[String], count: usize) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    // An operator has one set of them.
-    if noun == "settings" {
-        return "the settings".into();
-    }
-    let ending = match count {
-        1 => "",
-        _ if noun.ends_with("ch") => "es",
-        _ => "s",
-    };
-    format!("{count} {noun}{ending}")
 }
 
 pub fn seconds_between(earlier: Timestamp, later: Timestamp) -> u64 {

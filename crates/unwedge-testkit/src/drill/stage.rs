@@ -101,7 +101,7 @@ impl Stage {
     }
 
     async fn come_to_rest(&mut self, ids: Vec<ObjectId>) -> Result<()> {
-        let settled = self.operator.settle(&ids, PATIENCE).await?;
+        let settled = self.operator.roll_out_and_settle(&ids, PATIENCE).await?;
         for (id, progress) in ids.into_iter().zip(settled) {
             match &progress {
                 Progress::Failing(_) => bail!("before any fault, the sample {id} is {progress}"),

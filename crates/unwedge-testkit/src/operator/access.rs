@@ -14,6 +14,7 @@ use crate::{ObjectId, plane::split_type_name, until};
 
 /// Some of the rights that an operator's manifests grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Rights<'a> {
     /// Those on one type, named `PLURAL.GROUP` or `PLURAL`, and on its subresources. A wildcard gives way to all else
     /// that the server has at the time.

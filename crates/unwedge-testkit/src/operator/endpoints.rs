@@ -11,6 +11,7 @@ use crate::PATIENCE;
 
 /// One of an operator's listeners.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Endpoint {
     /// `/livez`, `/healthz` and `/readyz`.
     Probes,
@@ -24,6 +25,7 @@ pub enum Endpoint {
 
 /// An HTTP answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Reply {
     /// The status code.
     pub code: u16,

@@ -17,6 +17,7 @@ const QUIET_WHEN_FAILING: Duration = Duration::from_secs(3);
 
 /// Where one object stands, over all controllers of its type.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Progress {
     /// No controller has its type.
     NotReconciled,
@@ -94,7 +95,7 @@ impl TestOperator {
     /// Waits until the operator is ready and all these objects have come to rest, and tells where each stands.
     ///
     /// Meanwhile it [rolls out](Self::roll_out_deployments) every Deployment.
-    pub async fn settle(&self, ids: &[ObjectId], limit: Duration) -> Result<Vec<Progress>> {
+    pub async fn roll_out_and_settle(&self, ids: &[ObjectId], limit: Duration) -> Result<Vec<Progress>> {
         let mut last_change = (Vec::new(), Instant::now());
         eventually_within(limit, "the objects to settle", async || {
             if !self.roll_out_deployments().await?.is_empty() {

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    controller::is_dns_label,
     error::{Error, Result},
+    names::is_dns_subdomain,
 };
 
 /// Workloads in the binding's own namespace: one by name, or all that a selector matches.
@@ -67,7 +67,7 @@ impl Kind {
     }
 
     pub fn is_well_formed(&self) -> bool {
-        self.0.split('.').all(is_dns_label)
+        is_dns_subdomain(&self.0)
     }
 
     pub fn group(&self) -> &str {

@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{
-    decode::decode,
-    scan::{Cursor, text},
-    terms::Term,
-};
+use super::terms::Term;
 use crate::{
     client::ApiType,
-    error::{Error, Result, Retry, reason, without_values},
+    error::{Error, Result, Retry, reason},
+    json::{
+        decode, explain,
+        scan::{Cursor, text},
+    },
     key::Key,
 };
 
@@ -146,13 +146,7 @@ impl Entry {
 
     fn undecodable(&self, path: &str, error: &serde_json::Error) -> Error {
         let kind = &self.api_type().kind;
-        let detail = match self.api_type().is_secret() {
-            // A custom `Deserialize` may say anything about the value.
-            true => "it does not fit the operator's type".into(),
-            false => without_values(&error.to_string()),
-        };
-        // The position is in JSON that only we have seen.
-        let detail = detail.rsplit_once(" at line ").map_or(&*detail, |(what, _)| what);
+        let detail = explain(error, self.api_type().is_secret());
         Error::internal(format!("cannot decode {kind} {} at {path}: {detail}", self.key))
             .reason(reason::UNDECODABLE)
             .fix(format!("correct {path} of {kind} {}", self.key))

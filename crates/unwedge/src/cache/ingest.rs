@@ -11,10 +11,13 @@ use serde_json::{json, value::RawValue};
 
 use super::{
     entry::{Codec, Entry},
-    scan::{Cursor, Result, text},
     terms::Term,
 };
-use crate::{client::ApiType, key::Key};
+use crate::{
+    client::ApiType,
+    json::scan::{Cursor, Result, text},
+    key::Key,
+};
 
 /// Holds the UID of its owner on a child that can have no owner reference.
 pub(crate) const OWNER_LABEL: &str = "unwedge.dev/owner-uid";

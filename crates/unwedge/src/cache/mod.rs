@@ -2,7 +2,6 @@
 
 mod age;
 mod cached;
-pub(crate) mod decode;
 mod entry;
 mod feed;
 pub(crate) mod ingest;
@@ -13,7 +12,6 @@ mod readiness;
 mod recheck;
 mod recovery;
 mod registry;
-pub(crate) mod scan;
 mod shard;
 pub(crate) mod store;
 mod sync;

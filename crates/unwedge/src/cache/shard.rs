@@ -17,12 +17,12 @@ use super::{
     field_selector,
     ingest::{Packer, RawObject},
     query,
-    scan::Cursor,
     store::Store,
 };
 use crate::{
     client::{ApiType, Fault, Resource},
     error::{Error, Result, Retry, reason},
+    json::scan::Cursor,
     key::Key,
     status::{WatchState, WatchStatus},
 };

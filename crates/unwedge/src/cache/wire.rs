@@ -2,10 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{
-    ingest::RawObject,
-    scan::{Cursor, Result, Stop},
-};
+use super::ingest::RawObject;
+use crate::json::scan::{Cursor, Result, Stop};
 
 /// Far above what etcd stores. A server that sends more in one object is refused.
 const MAX_OBJECT_BYTES: usize = 64 << 20;

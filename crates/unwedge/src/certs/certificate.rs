@@ -5,13 +5,13 @@ use std::{path::PathBuf, time::Duration};
 use rustls::pki_types::ServerName;
 
 use super::{
-    Target,
+    BundleTarget,
     plan::{LONGEST_LIFETIME, SHORTEST_LIFETIME},
     stored::CURRENT,
 };
 use crate::{
-    controller::is_dns_label,
     error::{Error, Result},
+    names::{is_dns_subdomain, is_service_name},
 };
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -19,12 +19,12 @@ const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
 /// A serving certificate for a Service in the operator's namespace, with a CA of its own.
 ///
 /// ```
-/// use unwedge::certs::{Certificate, Target};
+/// use unwedge::certs::{Certificate, BundleTarget};
 ///
 /// let certificate = Certificate::new("api")
 ///     .service("metrics-api")
 ///     .ca_name("Metrics API CA")
-///     .publish_to(Target::ApiService("v1.metrics.example.com".into()));
+///     .publish_to(BundleTarget::ApiService("v1.metrics.example.com".into()));
 /// let serving = unwedge::Operator::new("metrics").certificate(certificate);
 /// ```
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ pub struct Certificate {
     ca_name: Option<String>,
     hosts: Vec<String>,
     lifetime: Duration,
-    pub(super) targets: Vec<Target>,
+    pub(super) targets: Vec<BundleTarget>,
     pub(super) folder: Option<PathBuf>,
     /// The names of the certificate and the key in that folder.
     pub(crate) files: [String; 2],
@@ -73,6 +73,10 @@ impl Certificate {
         Self { service: Some(name.into()), ..self }
     }
 
+    pub(crate) fn has_other_service_than(&self, name: &str) -> bool {
+        self.service.as_ref().is_some_and(|own| own != name)
+    }
+
     /// The Secret that holds it, which the manifests ship empty. The default is `OPERATOR-PURPOSE-tls`.
     pub fn secret(self, name: &str) -> Self {
         Self { secret: Some(name.into()), ..self }
@@ -96,7 +100,7 @@ impl Certificate {
     }
 
     /// Keeps this object's `caBundle` right.
-    pub fn publish_to(mut self, target: Target) -> Self {
+    pub fn publish_to(mut self, target: BundleTarget) -> Self {
         if !self.targets.contains(&target) {
             self.targets.push(target);
         }
@@ -135,10 +139,10 @@ impl Terms {
     pub fn validate(&self) -> Result<()> {
         let refuse = |what: String, fix: &str| Err(Error::internal(what).fix(fix));
         let plain = "use lower-case letters, digits and inner '-', and at most 63 of them";
-        if !is_dns_label(&self.service) {
-            return refuse(format!("{:?} cannot name a Service", self.service), plain);
+        if !is_service_name(&self.service) {
+            return refuse(format!("{:?} cannot name a Service", self.service), &format!("{plain}, a letter first"));
         }
-        if !self.secret.split('.').all(is_dns_label) {
+        if !is_dns_subdomain(&self.secret) {
             return refuse(format!("{:?} cannot name a Secret", self.secret), plain);
         }
         if self.ca_name.trim().is_empty() || self.ca_name == self.hosts[0] {

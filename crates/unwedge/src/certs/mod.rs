@@ -10,7 +10,7 @@
 //! | issue | The Secret holds a valid certificate |
 //! | renew | That has more than half of its life left |
 //! | load | This replica serves it |
-//! | publish | A [`Target`] trusts what the Secret trusts |
+//! | publish | A [`BundleTarget`] trusts what the Secret trusts |
 
 mod certificate;
 mod duties;
@@ -24,4 +24,4 @@ pub use certificate::Certificate;
 pub(crate) use certificate::Mount;
 pub use rustls;
 pub use serving::ServingCertificate;
-pub use target::Target;
+pub use target::BundleTarget;

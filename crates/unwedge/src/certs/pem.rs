@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
@@ -93,12 +92,9 @@ pub(super) fn authorities(bundle: &[u8]) -> Vec<Authority> {
 }
 
 pub(super) fn bundle(authorities: &[Authority]) -> String {
-    let block = |authority: &Authority| {
-        // 48 bytes make the 64 columns of PEM.
-        let lines: String = authority.der.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
-        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
-    };
-    authorities.iter().map(block).collect()
+    let blocks: Vec<_> = authorities.iter().map(|it| pem::Pem::new("CERTIFICATE", &*it.der)).collect();
+    let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    blocks.iter().map(|block| pem::encode_config(block, unix)).collect()
 }
 
 fn validity(der: &[u8]) -> Option<Validity> {

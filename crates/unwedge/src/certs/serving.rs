@@ -9,7 +9,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use super::{Target, plan::Validity};
+use super::{BundleTarget, plan::Validity};
 
 /// Gives a TLS server the present certificate, for each new connection. Clones are cheap, and share it.
 ///
@@ -30,7 +30,7 @@ pub struct ServingCertificate(Arc<RwLock<State>>);
 
 struct State {
     loaded: Option<Loaded>,
-    unpublished: BTreeSet<Target>,
+    unpublished: BTreeSet<BundleTarget>,
 }
 
 pub(super) struct Loaded {
@@ -40,7 +40,7 @@ pub(super) struct Loaded {
 }
 
 impl ServingCertificate {
-    pub(super) fn new(targets: &[Target]) -> Self {
+    pub(super) fn new(targets: &[BundleTarget]) -> Self {
         Self(Arc::new(RwLock::new(State { loaded: None, unpublished: targets.iter().cloned().collect() })))
     }
 
@@ -68,7 +68,7 @@ impl ServingCertificate {
     }
 
     /// Returns whether that is news.
-    pub(super) fn note_published(&self, target: &Target) -> bool {
+    pub(super) fn note_published(&self, target: &BundleTarget) -> bool {
         self.0.write().unpublished.remove(target)
     }
 }

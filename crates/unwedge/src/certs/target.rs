@@ -17,7 +17,7 @@ use crate::cache::Watch;
 /// it is deleted, it is not made again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
-pub enum Target {
+pub enum BundleTarget {
     /// A ValidatingWebhookConfiguration.
     ValidatingWebhooks(String),
     /// A MutatingWebhookConfiguration.
@@ -28,7 +28,7 @@ pub enum Target {
     ApiService(String),
 }
 
-impl Target {
+impl BundleTarget {
     pub(super) fn name(&self) -> &str {
         let (Self::ValidatingWebhooks(name)
         | Self::MutatingWebhooks(name)
@@ -76,7 +76,7 @@ impl Target {
     }
 }
 
-impl std::fmt::Display for Target {
+impl std::fmt::Display for BundleTarget {
     /// As kubectl takes it.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let kind = match self {

@@ -55,9 +55,11 @@ impl Rule {
         Self::new(Resource::of::<T>(), verbs, Scope::usual(is_namespaced::<T>()))
     }
 
-    /// These verbs on a type that has no Rust type, cluster-wide. The core group is `""`.
+    /// These verbs on a type that has no Rust type, wherever the operator watches. The core group is `""`.
+    ///
+    /// If it is cluster-scoped, add [`Rule::everywhere`].
     pub fn run_time(group: &str, plural: &str, verbs: &[&str]) -> Self {
-        Self::new(Resource::new(group, plural), verbs, Scope::Cluster)
+        Self::new(Resource::new(group, plural), verbs, Scope::Watched)
     }
 
     pub(crate) fn new(resource: Resource, verbs: &[&str], scope: Scope) -> Self {
@@ -83,6 +85,11 @@ impl Rule {
     /// Only in the namespace where the operator lives.
     pub fn in_own_namespace(self) -> Self {
         Self { scope: Scope::Own, ..self }
+    }
+
+    /// In the whole cluster, whatever `--watch-namespaces` says.
+    pub fn everywhere(self) -> Self {
+        Self { scope: Scope::Cluster, ..self }
     }
 
     pub(crate) fn grants<'a>(&'a self, namespaces: &'a [Option<String>]) -> impl Iterator<Item = Grant> + 'a {

@@ -11,8 +11,8 @@ use futures::{TryFutureExt, future::BoxFuture};
 use super::{
     Controller, Env, Setup,
     core::{Core, Gate},
-    kinds::DynHandler,
     router::Router,
+    traits::DynHandler,
     worker,
 };
 use crate::{

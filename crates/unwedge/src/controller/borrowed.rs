@@ -13,15 +13,8 @@ use crate::{
 
 impl Context {
     /// Replaces exactly this version of an object that the pass has read, and returns what was stored.
-    pub(crate) async fn replace(&self, entry: &Entry, mut object: Value) -> Result<Arc<Entry>> {
-        let (shard, api_type) = (self.shard_of(entry)?, entry.api_type());
-        (object["apiVersion"], object["kind"]) = (json!(api_type.api_version), json!(api_type.kind));
-        object["metadata"]["resourceVersion"] = json!(entry.version());
-        let uri = format!("{}?fieldManager={}", writes::path_of(entry), self.core.field_manager);
-        let written =
-            shard.pack(&self.core.client.write(Method::PUT, &uri, &object).await.map_err(writes::as_race)?)?;
-        self.note_write(&written, written.version() != entry.version());
-        Ok(written)
+    pub(crate) async fn replace(&self, entry: &Entry, object: Value) -> Result<Arc<Entry>> {
+        writes::change(self, &*self.shard_of(entry)?, entry, Method::PUT, object).await
     }
 
     /// Merges annotations into exactly this version of an object that the pass has read.

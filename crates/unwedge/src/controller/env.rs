@@ -96,12 +96,3 @@ impl Env {
         self.controllers.lock().values().cloned().collect()
     }
 }
-
-/// Whether Kubernetes takes this as the name of a namespace: the strictest of its rules for names.
-pub(crate) fn is_dns_label(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    text.len() <= 63
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || c == '-')
-}

@@ -10,9 +10,9 @@ use tracing::Instrument;
 use super::{
     Context, Outcome,
     core::{Core, Trace},
-    kinds::DynHandler,
     schedule::{Ending, Overheated},
     share::Role,
+    traits::DynHandler,
 };
 use crate::{
     client::{Authority, classified, with_effects},

@@ -8,12 +8,7 @@ use std::{
 
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
-use crate::{
-    client::Credentials,
-    controller::{Install, is_dns_label},
-    leader::Part,
-    settings,
-};
+use crate::{client::Credentials, controller::Install, leader::Part, names::is_dns_label, settings};
 
 /// Leaves room for a purpose after it, within the 63 characters of a label.
 const MAX_NAME_BYTES: usize = 48;

@@ -51,7 +51,7 @@ impl<T: SettingsType> Keeper<T> {
     fn new(c: &mut Setup, live: Live<T>, set_levels: fn(&LogLevels)) -> Self {
         let schema = live.schema().clone();
         let key = Key::namespaced(c.operator_namespace(), &config_map_name(c.operator_name()));
-        c.require(schema.validate());
+        c.requires(schema.validate());
         c.on_every_replica();
         c.reports_as(SubjectKind::Settings);
         c.concurrency(1);

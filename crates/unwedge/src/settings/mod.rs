@@ -5,7 +5,7 @@ pub(crate) mod fault;
 mod keeper;
 mod levels;
 mod live;
-mod scalars;
+pub(crate) mod scalars;
 pub(crate) mod schema;
 mod shape;
 

@@ -40,7 +40,8 @@ pub(super) fn float(word: &str) -> Result<f64, String> {
     })
 }
 
-pub(crate) fn duration(word: &str) -> Result<Duration, String> {
+/// Reads `90s`, `1h30m` or `2d`.
+pub fn duration(word: &str) -> Result<Duration, String> {
     match float(word) {
         Ok(0.0) => return Ok(Duration::ZERO),
         Ok(_) => return Err("it has no unit".into()),

@@ -22,7 +22,7 @@ impl Bucket {
     /// The bucket of a key, in every controller: by the CRC-32 of its namespace, a slash and its name.
     ///
     /// ```
-    /// use unwedge::{Key, status::leases::Bucket};
+    /// use unwedge::{Key, status::Bucket};
     ///
     /// assert_eq!(Bucket::of(&Key::namespaced("shop", "cart"), 8).lease_name("greeter"), "greeter-bucket-4-of-8");
     /// assert_eq!(Bucket::of(&Key::from("node-1"), 1).lease_name("greeter"), "greeter-leader");

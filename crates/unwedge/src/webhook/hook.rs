@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use super::{Operation, Target, Targets};
 use crate::{
     client::Scope,
-    controller::{Install, is_dns_label},
+    controller::Install,
     error::{Error, Result},
+    names::{is_dns_label, is_dns_subdomain},
 };
 
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -197,7 +198,7 @@ impl Hook {
             |path: &String| path.strip_prefix('/').is_some_and(|path| path.split(['/', '.']).all(is_dns_label));
         let deletes = |target: &Target| target.operations.contains(&Operation::Delete);
         let mistakes = [
-            (!self.name.split('.').all(is_dns_label), "name it with lower-case letters, digits, and inner '-' and '.'"),
+            (!is_dns_subdomain(&self.name), "name it with lower-case letters, digits, and inner '-' and '.'"),
             (
                 !self.path.iter().all(is_path),
                 "start its path with '/', and use lower-case letters, digits, '-' and '.'",

@@ -12,9 +12,10 @@ use super::{Hook, Stage};
 use crate::{
     cache::Watch,
     client::Rule,
-    controller::{Context, Handler, Install, Outcome, Reader, Setup, is_dns_label},
+    controller::{Context, Handler, Install, Outcome, Reader, Setup},
     error::{Error, Result},
     key::Key,
+    names::{is_dns_subdomain, is_service_name},
 };
 
 const GROUP: &str = "admissionregistration.k8s.io";
@@ -44,8 +45,8 @@ impl Names {
 
     pub(crate) fn validate(&self) -> Result<()> {
         let dotted = [&self.mutating_configuration, &self.validating_configuration];
-        let bad = dotted.into_iter().find(|name| !name.split('.').all(is_dns_label));
-        let is_service = is_dns_label(&self.service) && self.service.starts_with(char::is_alphabetic);
+        let bad = dotted.into_iter().find(|name| !is_dns_subdomain(name));
+        let is_service = is_service_name(&self.service);
         bad.or((!is_service).then_some(&self.service)).map_or(Ok(()), |bad| {
             let error = Error::internal(format!("{bad:?} cannot name a part of the webhooks"));
             Err(error.fix(
@@ -108,7 +109,7 @@ impl Registration {
             });
         }
         setup.trigger(&Self::controller_name(stage)).enqueue(&name);
-        let client = setup.client([Rule::run_time(GROUP, &resource.plural, &["patch"]).named(&name)]);
+        let client = setup.client([Rule::run_time(GROUP, &resource.plural, &["patch"]).everywhere().named(&name)]);
         let (api, hooks) = (kube::Api::all_with(client, &resource), hooks.into_iter().zip(entries).collect());
         Self { kind, name, hooks, configurations, api }
     }

@@ -7,11 +7,11 @@ use kube::core::{GroupVersionKind, GroupVersionResource};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    cache::{
-        decode::decode,
+    error::{Error, Result, reason},
+    json::{
+        decode, explain,
         scan::{self, Cursor, Stop, text},
     },
-    error::{Error, Result, reason, without_values},
 };
 
 /// What a request does to its object. A patch is a creation or an update.
@@ -83,14 +83,8 @@ impl<'a> Review<'a> {
 
     /// Fails with the path of the field, and what is wrong with it.
     fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Unfit> {
-        decode(json).map_err(|(path, error)| {
-            let detail = match member(self.kind, "kind") == "Secret" {
-                // A custom `Deserialize` may say anything about the value.
-                true => "it does not fit the operator's type".into(),
-                false => without_values(&error.to_string()),
-            };
-            Unfit { path, detail: detail.rsplit_once(" at line ").map_or(&*detail, |(what, _)| what).into() }
-        })
+        let is_secret = || member(self.kind, "kind") == "Secret";
+        decode(json).map_err(|(path, error)| Unfit { path, detail: explain(&error, is_secret()) })
     }
 }
 

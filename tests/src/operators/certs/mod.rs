@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use unwedge::{
     Context, Handler, Operator, Outcome, Result,
-    certs::{Certificate, ServingCertificate, Target, rustls},
+    certs::{BundleTarget, Certificate, ServingCertificate, rustls},
     webhook::{self, Hook, Mutator, Request, Verdict},
 };
 
@@ -18,7 +18,8 @@ pub fn add(op: &mut Operator, variant: &str) {
         "bindings" => binding::add(op),
         "rotating" => {
             op.mutator(
-                Hook::new("stamp", [webhook::Target::of::<ConfigMap>()]).only_if("object.metadata.name == 'ledger'"),
+                Hook::new("stamp", [webhook::BundleTarget::of::<ConfigMap>()])
+                    .only_if("object.metadata.name == 'ledger'"),
                 |_| Stamp,
             );
             op.webhook_certificate(|_, certificate| certificate.lifetime(Duration::from_secs(24)));
@@ -45,10 +46,10 @@ fn add_own_server(op: &mut Operator, variant: &str) {
         certificate = certificate.lifetime(Duration::from_secs(seconds.parse().expect("LIFETIME is in seconds")));
     }
     let targets = [
-        Target::ValidatingWebhooks("checks".into()),
-        Target::MutatingWebhooks("edits".into()),
-        Target::Conversion("gadgets.test.unwedge.dev".into()),
-        Target::ApiService("v1.extra.test.unwedge.dev".into()),
+        BundleTarget::ValidatingWebhooks("checks".into()),
+        BundleTarget::MutatingWebhooks("edits".into()),
+        BundleTarget::Conversion("gadgets.test.unwedge.dev".into()),
+        BundleTarget::ApiService("v1.extra.test.unwedge.dev".into()),
     ];
     let switches = PathBuf::from(std::env::var("SWITCHES").unwrap_or_default());
     let host = if switches.join("upgraded").exists() { "gateway.example.com" } else { "127.0.0.1" };

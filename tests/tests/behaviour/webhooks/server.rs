@@ -61,7 +61,7 @@ async fn what_is_no_review_is_refused(rig: &Rig) -> Result<()> {
     let deep = format!(r#"{{"metadata":{{"managedFields":[{{"fieldsV1":{nest}}}]}},"spec":{{}}}}"#);
     let unfit = r#"{"metadata":{},"spec":{"size":"hunter2"}}"#;
     for (object, says) in [(&*deep, "recursion limit"), (unfit, "spec.size: invalid type")] {
-        let Reply { code, body } =
+        let Reply { code, body, .. } =
             rig.post(Endpoint::Webhooks, "/mutate-defaults", "Application/JSON; charset=utf-8", review(object)).await?;
         assert!(code == 200 && body.contains(says) && !body.contains("hunter2"), "{body}");
         assert_eq!(serde_json::from_str::<Value>(&body)?["response"]["allowed"], false);

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::likeness::{has_more, holds_quantities, is_blank, is_within};
+use super::likeness::{has_more, holds_quantities, is_within};
+use crate::json::is_blank;
 
 /// The lists to whose items the server adds fields. Anywhere else, a further field is somebody's edit.
 const FILLED_IN: [&str; 3] = ["containers", "initContainers", "ports"];

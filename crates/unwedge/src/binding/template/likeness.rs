@@ -2,23 +2,13 @@
 
 use serde_json::Value;
 
+use crate::json::is_blank;
+
 /// Below these, strings are quantities.
 const QUANTITIES: [&str; 4] = ["resources", "overhead", "sizeLimit", "divisor"];
 
 pub(super) fn holds_quantities(key: &str) -> bool {
     QUANTITIES.contains(&key)
-}
-
-/// What the server leaves out when it stores an object.
-pub(super) fn is_blank(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(is_so) => !is_so,
-        Value::Number(number) => number.as_i64() == Some(0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-    }
 }
 
 /// Whether `live` has all of `ours`. It may have more.

@@ -186,7 +186,7 @@ fn some_pod() -> impl Strategy<Value = Value> {
         };
         let tolerations: Vec<_> = tolerations.iter().map(|(key, value)| json!({"key": key, "value": value})).collect();
         let mut containers: Vec<_> = containers.into_iter().map(container).collect();
-        let tidy = |it: &mut Value| it.as_object_mut().unwrap().retain(|_, field| !likeness::is_blank(field));
+        let tidy = |it: &mut Value| it.as_object_mut().unwrap().retain(|_, field| !crate::json::is_blank(field));
         containers.iter_mut().for_each(tidy);
         let mut pod = json!({"containers": containers, "nodeSelector": selector, "tolerations": tolerations});
         tidy(&mut pod);

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::vault::Vault;
 use crate::{
     certs::{
-        Certificate, ServingCertificate, Target,
+        BundleTarget, Certificate, ServingCertificate,
         certificate::Terms,
         pem,
         plan::{Authority, Stored},
@@ -17,13 +17,13 @@ use crate::{
 
 /// A target, and the watch on it.
 pub(super) struct Recipient {
-    pub target: Target,
+    pub target: BundleTarget,
     objects: Reader<Value>,
 }
 
 impl Recipient {
     pub fn all(c: &mut Setup, certificate: &Certificate) -> Vec<Self> {
-        let recipient = |target: &Target| Self { objects: c.reads(target.watch()), target: target.clone() };
+        let recipient = |target: &BundleTarget| Self { objects: c.reads(target.watch()), target: target.clone() };
         certificate.targets.iter().map(recipient).collect()
     }
 
@@ -43,7 +43,7 @@ pub(super) struct Publish {
 
 impl Publish {
     pub fn new(c: &mut Setup, certificate: &Certificate, serving: ServingCertificate) -> Self {
-        certificate.targets.iter().for_each(|target| c.needs(target.watch().spec.rule(&["patch"])));
+        certificate.targets.iter().for_each(|target| c.grant(target.watch().spec.rule(&["patch"])));
         Self { vault: Vault::new(c, certificate, &["get"]), recipients: Recipient::all(c, certificate), serving }
     }
 
@@ -51,14 +51,14 @@ impl Publish {
         stored.servable(Timestamp::now()).map(|_| pem::bundle(&stored.trusted)).ok_or_else(|| self.vault.unissued())
     }
 
-    fn note_published(&self, target: &Target) {
+    fn note_published(&self, target: &BundleTarget) {
         if self.serving.note_published(target) {
             self.vault.env.health.changed();
         }
     }
 
     /// There is nothing to publish to, and only a person can change that.
-    fn idle(&self, target: &Target, error: Error) -> Result<Outcome> {
+    fn idle(&self, target: &BundleTarget, error: Error) -> Result<Outcome> {
         self.note_published(target);
         Err(error.waiting().retry(Retry::OnChange))
     }

@@ -43,7 +43,7 @@ impl Vault {
         let env = c.env();
         let terms = certificate.terms(c.operator_name(), c.operator_namespace());
         c.requires(terms.validate());
-        c.needs(Rule::of::<Secret>(verbs).named(&terms.secret).in_own_namespace());
+        c.grant(Rule::of::<Secret>(verbs).named(&terms.secret).in_own_namespace());
         let secrets = c.reads(Watch::all().named(&terms.secret).in_own_namespace());
         Self { key: Key::namespaced(&terms.namespace, &terms.secret), terms, env, secrets }
     }

@@ -47,6 +47,13 @@ impl<T> Children<T> {
     /// When a change cannot be made in place, as to an immutable field, deletes the child and makes it anew. That loses
     /// what it holds. Nothing is deleted for a change that would be refused for a new object too, for one that an
     /// admission policy refuses, or only to undo someone else's edit.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::batch::v1::Job;
+    /// # fn example(c: &mut unwedge::Setup) {
+    /// let jobs = c.owns(unwedge::Watch::<Job>::all()).replace_if_immutable();
+    /// # }
+    /// ```
     #[must_use]
     pub fn replace_if_immutable(mut self) -> Self {
         self.brood.may_replace = true;

@@ -18,7 +18,7 @@ use status::StatusUpdate;
 use super::{
     Context, Events, Outcome, Reconciler,
     context::Subject,
-    kinds::{DynHandler, has_finalize, is_written},
+    traits::{DynHandler, has_finalize, is_written},
 };
 use crate::{
     cache::Feed,

@@ -1,26 +1,23 @@
 mod calls;
+mod internal;
 mod object;
 mod others;
 mod outside;
 mod replicas;
-mod settings;
-mod support;
 
 use std::{sync::Arc, time::Duration};
 
 use object::Asked;
 use serde::de::DeserializeOwned;
 
-use super::{
-    Controller, Controllers, Env, Index, Reader, Trigger, blueprint::Blueprint, core::Core, env::is_dns_label,
-    router::Router,
-};
+use super::{Controller, Controllers, Env, Index, Reader, Trigger, blueprint::Blueprint, core::Core, router::Router};
 use crate::{
     cache::{Cached, Feed, Indexer, Watch, WatchSpec},
     client::Rule,
     error::{Error, Result},
     health::Budget,
     key::Key,
+    names::is_dns_label,
 };
 
 /// Longer than any process lives, and short enough that adding it to an `Instant` cannot overflow.
@@ -190,7 +187,7 @@ impl Setup {
         feed
     }
 
-    fn grant(&mut self, rule: Rule) {
+    pub(crate) fn grant(&mut self, rule: Rule) {
         let namespaces = self.env.install.namespaces(&rule.scope);
         if let Some(bad) = namespaces.iter().flatten().find(|namespace| !is_dns_label(namespace)) {
             self.mistakes.push(Error::internal(format!("{bad:?} is not the name of a namespace")));

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Event;
 use super::Setup;
 use crate::{
     client::Rule,
-    controller::{Events, Reader, Recorder, Writer},
+    controller::{Events, Reader, Recorder, Writer, events::NAMESPACE_OF_CLUSTER_EVENTS},
 };
 
 impl Setup {
@@ -18,9 +18,13 @@ impl Setup {
     }
 
     /// Puts Events on any object, with this `source.component`. Grants `create` and `patch` on Events wherever the
-    /// operator watches. Those of an object with no namespace go into `default`.
+    /// operator watches, and in `default`, where those of an object with no namespace go.
     pub fn recorder(&mut self, component: &'static str) -> Recorder {
-        self.grant(Rule::of::<Event>(&["create", "patch"]));
+        let rule = Rule::of::<Event>(&["create", "patch"]);
+        if self.env.install.namespaces(&rule.scope) != [None] {
+            self.grant(rule.clone().in_namespaces([NAMESPACE_OF_CLUSTER_EVENTS]));
+        }
+        self.grant(rule);
         let (events, core) = (Events::default(), self.plan.core.clone());
         let recorder = Recorder { events: events.clone(), component };
         self.task("recorder", move || events.clone().keep_sending(core.clone()));

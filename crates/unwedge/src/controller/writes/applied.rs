@@ -6,6 +6,8 @@
 use foldhash::HashMap;
 use serde_json::{Map, Value};
 
+use crate::json::is_blank;
+
 /// Whether values must be compared too, or `wanted` is known to be what was applied last.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Compare {
@@ -78,18 +80,6 @@ pub(in crate::controller) fn owned_part(live: &Value, owned: &Value) -> Value {
             live.iter().filter_map(|item| Some(owned_part(item, node(item)?))).collect()
         }
         _ => Value::Null,
-    }
-}
-
-/// What the server leaves out of its answers for a built-in type.
-fn is_blank(value: &Value) -> bool {
-    match value {
-        Value::Null | Value::Bool(false) => true,
-        Value::Bool(true) => false,
-        Value::Number(number) => number.as_i64() == Some(0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(members) => members.is_empty(),
     }
 }
 

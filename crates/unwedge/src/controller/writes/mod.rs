@@ -53,17 +53,36 @@ pub(super) async fn delete(cx: &Context, shard: &Shard, entry: &Arc<Entry>) -> R
 }
 
 /// Merges `metadata` into exactly this version, so that nobody else's entry in a list is lost or brought back.
-pub(super) async fn edit_metadata(cx: &Context, shard: &Shard, entry: &Entry, mut metadata: Value) -> Result<()> {
-    metadata["resourceVersion"] = json!(entry.version());
-    let uri = format!("{}?fieldManager={}", path_of(entry), cx.core.field_manager);
-    let answer = cx.core.client.write(Method::PATCH, &uri, &json!({"metadata": metadata})).await;
-    let written = shard.pack(&answer.map_err(as_race)?)?;
-    // Taking the last finalizer off deletes the object, and the answer then still has the old version.
-    match written.version() == entry.version() && entry.is_deleting {
-        true => cx.note_deletion(entry, true),
-        false => cx.note_write(&written, true),
+pub(super) async fn edit_metadata(cx: &Context, shard: &Shard, entry: &Entry, metadata: Value) -> Result<()> {
+    change(cx, shard, entry, Method::PATCH, json!({"metadata": metadata})).await.map(drop)
+}
+
+/// Replaces or patches exactly the version that was `seen`.
+pub(super) async fn change(
+    cx: &Context,
+    shard: &Shard,
+    seen: &Entry,
+    method: Method,
+    mut body: Value,
+) -> Result<Arc<Entry>> {
+    check_shape(&body)?;
+    body["metadata"]["resourceVersion"] = json!(seen.version());
+    if method == Method::PUT {
+        // Without the UID, some types would create an object that is gone.
+        (body["metadata"]["name"], body["metadata"]["uid"]) = (json!(seen.key.name()), json!(seen.uid()));
+        (body["apiVersion"], body["kind"]) = (json!(seen.api_type().api_version), json!(seen.api_type().kind));
     }
-    Ok(())
+    let uri = format!("{}?fieldManager={}", path_of(seen), cx.core.field_manager);
+    let written = shard.pack(&cx.core.client.write(method, &uri, &body).await.map_err(as_race)?)?;
+    let is_held =
+        |entry: &Entry| entry.unpack().only(&["metadata"]).map(|it| it["metadata"]["finalizers"].get(0).is_some());
+    let is_new_version = written.version() != seen.version();
+    // Taking the last finalizer off deletes the object, and the answer then still has the old version.
+    match !is_new_version && seen.is_deleting && is_held(seen)? && !is_held(&written)? {
+        true => cx.note_deletion(seen, true),
+        false => cx.note_write(&written, is_new_version),
+    }
+    Ok(written)
 }
 
 /// Asks the server for an object that the cache cannot see. It is a list, since that needs no further right.
@@ -77,4 +96,9 @@ pub(super) async fn look_up(cx: &Context, shard: &Shard, api_type: &ApiType, key
         .await
         .map_err(Fault::into_error)?;
     list["items"].get(0).map(|object| shard.pack(object.to_string().as_bytes())).transpose()
+}
+
+fn check_shape(body: &Value) -> Result<()> {
+    let is_object = body.is_object() && (body["metadata"].is_object() || body["metadata"].is_null());
+    is_object.then_some(()).ok_or_else(|| Error::internal("what is written must be an object").permanent())
 }

@@ -6,7 +6,7 @@ use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{as_race, delete, path_of};
+use super::{change, check_shape, delete};
 use crate::{
     cache::{Cached, Entry, Feed},
     client::Fault,
@@ -91,7 +91,9 @@ impl<T> Writer<T> {
     ) -> impl Future<Output = Result<Cached<T>>> + Send {
         let origin = Origin::caller();
         async move {
-            let written = change(cx, &self.feed, &seen.entry, method, body?).await;
+            let written =
+                async { change(cx, &*self.feed.shard(seen.key().namespace())?, &seen.entry, method, body?).await }
+                    .await;
             written.map(Cached::new).map_err(|error| error.within(format!("cannot change {seen:?}")).at(origin))
         }
     }
@@ -101,11 +103,6 @@ impl<T> Clone for Writer<T> {
     fn clone(&self) -> Self {
         Self::new(self.feed.clone())
     }
-}
-
-fn check_shape(body: &Value) -> Result<()> {
-    let is_object = body.is_object() && (body["metadata"].is_object() || body["metadata"].is_null());
-    is_object.then_some(()).ok_or_else(|| Error::internal("what is written must be an object").permanent())
 }
 
 async fn create(cx: &Context, feed: &Arc<Feed>, mut body: Value) -> Result<Arc<Entry>> {
@@ -123,27 +120,5 @@ async fn create(cx: &Context, feed: &Arc<Feed>, mut body: Value) -> Result<Arc<E
     let written =
         shard.pack(&answer.map_err(|error| error.within(format!("cannot create {} {name}", api_type.kind)))?)?;
     cx.note_write(&written, true);
-    Ok(written)
-}
-
-async fn change(cx: &Context, feed: &Arc<Feed>, seen: &Entry, method: Method, mut body: Value) -> Result<Arc<Entry>> {
-    check_shape(&body)?;
-    let shard = feed.shard(seen.key.namespace())?;
-    body["metadata"]["resourceVersion"] = json!(seen.version());
-    if method == Method::PUT {
-        // Without the UID, some types would create an object that is gone.
-        (body["metadata"]["name"], body["metadata"]["uid"]) = (json!(seen.key.name()), json!(seen.uid()));
-        (body["apiVersion"], body["kind"]) = (json!(seen.api_type().api_version), json!(seen.api_type().kind));
-    }
-    let uri = format!("{}?fieldManager={}", path_of(seen), cx.core.field_manager);
-    let written = shard.pack(&cx.core.client.write(method, &uri, &body).await.map_err(as_race)?)?;
-    let is_held =
-        |entry: &Entry| entry.unpack().only(&["metadata"]).map(|it| it["metadata"]["finalizers"].get(0).is_some());
-    let is_new_version = written.version() != seen.version();
-    // Taking the last finalizer off deletes the object, and the answer then still has the old version.
-    match !is_new_version && seen.is_deleting && is_held(seen)? && !is_held(&written)? {
-        true => cx.note_deletion(seen, true),
-        false => cx.note_write(&written, is_new_version),
-    }
     Ok(written)
 }

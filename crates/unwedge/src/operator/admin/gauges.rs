@@ -59,13 +59,8 @@ pub(super) fn read(status: &Status, work: &Handle) -> Registry {
     for watch in &status.watches {
         let resource = vec![("resource", watch.resource.clone())];
         add(&objects, &resource, watch.objects as f64);
-        for (state, word) in [
-            (WatchState::Syncing, "syncing"),
-            (WatchState::Synced, "synced"),
-            (WatchState::Broken, "broken"),
-            (WatchState::Absent, "absent"),
-        ] {
-            add(&watches, &[&resource[..], &[("state", word.into())]].concat(), yes(watch.state == state));
+        for state in [WatchState::Syncing, WatchState::Synced, WatchState::Broken, WatchState::Absent] {
+            add(&watches, &[&resource[..], &[("state", state.as_str().into())]].concat(), yes(watch.state == state));
         }
     }
 

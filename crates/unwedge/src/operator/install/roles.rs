@@ -24,8 +24,8 @@ pub(super) fn rights(operator: &Assembled, is_namespaced: bool) -> BTreeSet<(Str
     let mut rights: BTreeSet<_> = handles.map(|grant| (install.name.clone(), grant.clone())).collect();
     let own_needs = [
         (LEASES, summary::rule()),
-        ("reviews", Rule::run_time("authentication.k8s.io", "tokenreviews", &["create"])),
-        ("reviews", Rule::run_time("authorization.k8s.io", "subjectaccessreviews", &["create"])),
+        ("reviews", Rule::run_time("authentication.k8s.io", "tokenreviews", &["create"]).everywhere()),
+        ("reviews", Rule::run_time("authorization.k8s.io", "subjectaccessreviews", &["create"]).everywhere()),
     ];
     for (purpose, rule) in own_needs.into_iter().filter(|(purpose, _)| !is_namespaced || *purpose == LEASES) {
         let namespaces = install.namespaces(&rule.scope);

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::{Declared, Needs, Parts, running::Running};
 use crate::{
-    certs::{Certificate, Target},
-    controller::{Blueprint, Draft, Env, Setup, Sources, is_dns_label},
+    certs::{BundleTarget, Certificate},
+    controller::{Blueprint, Draft, Env, Setup, Sources},
     error::{Error, Result},
+    names::{is_dns_label, is_dns_subdomain},
     webhook::{
         ApiHandler, Conversion, Hook, Names, Stage,
         admission::{Admission, Handler},
@@ -31,7 +32,7 @@ pub(super) struct Assembly {
     hooks: Vec<(Stage, Hook)>,
     routes: Vec<(String, Purpose, SetUp)>,
     /// What is to hold the CA.
-    callers: Vec<Target>,
+    callers: Vec<BundleTarget>,
     crds: Vec<super::Crd>,
     api_services: Vec<Value>,
 }
@@ -50,8 +51,8 @@ impl Assembly {
             parts.crds.iter().chain(&all.crds).filter_map(|it| it.metadata.name.as_deref()).collect();
         all.hooks.iter_mut().try_for_each(|(_, hook)| hook.settle_reach(install, &own_crds))?;
         all.hooks.iter_mut().for_each(|(_, hook)| hook.is_optional |= declared.is_served_elsewhere);
-        all.register(Stage::Mutating, Target::MutatingWebhooks, &mut parts.drafts)?;
-        all.register(Stage::Validating, Target::ValidatingWebhooks, &mut parts.drafts)?;
+        all.register(Stage::Mutating, BundleTarget::MutatingWebhooks, &mut parts.drafts)?;
+        all.register(Stage::Validating, BundleTarget::ValidatingWebhooks, &mut parts.drafts)?;
         if declared.is_served_elsewhere {
             parts.set_up_controllers()?;
             parts.blueprints.iter_mut().for_each(|it| it.objects.retain(|object| !object["webhooks"].is_array()));
@@ -61,6 +62,10 @@ impl Assembly {
         let mut certificate = all.callers.into_iter().fold(Certificate::new("webhook"), Certificate::publish_to);
         if let Some(adjust) = declared.adjust_certificate {
             certificate = adjust(&install.name, certificate);
+            if certificate.has_other_service_than(&all.names.service) {
+                let error = Error::internal("the webhooks' certificate is for another Service than theirs");
+                return Err(error.fix("name the Service with Operator::webhook_names alone"));
+            }
         }
         let certificate = parts.files.apply_to(certificate.service(&all.names.service));
         let mount = certificate.mount(&install.name, &install.namespace);
@@ -101,7 +106,7 @@ impl Assembly {
         let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client_config});
         crd.spec.conversion = serde_json::from_value(json!({"strategy": "Webhook", "webhook": webhook}))?;
         self.crds.push(crd);
-        self.callers.push(Target::Conversion(conversion.name().into()));
+        self.callers.push(BundleTarget::Conversion(conversion.name().into()));
         self.routes.push((path, Purpose::Conversion, Box::new(|_| Ok(Box::new(conversion)))));
         Ok(())
     }
@@ -113,7 +118,7 @@ impl Assembly {
         build: impl FnOnce(&mut Setup) -> H + 'static,
     ) -> Result<()> {
         let (env, name) = (self.env.clone(), format!("{version}.{group}"));
-        if !is_dns_label(version) || !group.split('.').all(is_dns_label) {
+        if !is_dns_label(version) || !is_dns_subdomain(group) {
             let error = Error::internal(format!("{name:?} cannot name an APIService"));
             return Err(error.fix("give a group such as metrics.example.com, and a version such as v1"));
         }
@@ -121,7 +126,7 @@ impl Assembly {
         (spec["group"], spec["version"]) = (json!(group), json!(version));
         (spec["groupPriorityMinimum"], spec["versionPriority"]) = (json!(1000), json!(15));
         self.api_services.push(json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": name}, "spec": spec}));
-        self.callers.push(Target::ApiService(name.clone()));
+        self.callers.push(BundleTarget::ApiService(name.clone()));
         let set_up: SetUp = Box::new(move |blueprints| {
             let ((trust, handler), sources, blueprint) =
                 Sources::set_up(&env, &name, &[], |c| (aggregated::trust(c), build(c)))?;
@@ -132,7 +137,7 @@ impl Assembly {
         Ok(())
     }
 
-    fn register(&mut self, stage: Stage, caller: fn(String) -> Target, drafts: &mut Vec<Draft>) -> Result<()> {
+    fn register(&mut self, stage: Stage, caller: fn(String) -> BundleTarget, drafts: &mut Vec<Draft>) -> Result<()> {
         let hooks: Vec<_> = self.hooks.iter().filter(|(at, _)| *at == stage).map(|(_, hook)| hook.clone()).collect();
         let (names, install) = (self.names.clone(), self.env.install.clone());
         let mut seen = foldhash::HashSet::default();

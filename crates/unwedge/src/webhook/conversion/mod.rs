@@ -16,11 +16,11 @@ use super::{
 };
 use crate::{
     bounds::CustomType,
-    cache::{
-        decode::decode,
+    error::{Error, Result, reason},
+    json::{
+        decode, explain,
         scan::{Stop, text},
     },
-    error::{Error, Result, reason, without_values},
 };
 
 /// The framework keeps these in the status of each version, whether or not its Rust type has them.
@@ -100,8 +100,7 @@ fn untyped<A: DeserializeOwned, B: Serialize>(convert: impl Fn(A) -> Result<B> +
     Box::new(move |object| {
         // By way of text, for the path of a field that does not fit.
         let typed = decode(&serde_json::to_vec(object)?).map_err(|(path, error)| {
-            Error::internal(format!("cannot decode {path}: {}", without_values(&error.to_string())))
-                .reason(reason::UNDECODABLE)
+            Error::internal(format!("cannot decode {path}: {}", explain(&error, false))).reason(reason::UNDECODABLE)
         })?;
         Ok(serde_json::to_value(convert(typed)?)?)
     })

@@ -10,7 +10,7 @@ use std::{borrow::Cow, collections::VecDeque, io::Write};
 
 use foldhash::HashMap;
 
-use crate::cache::scan::{Cursor, text};
+use crate::json::scan::{Cursor, text};
 
 type Json<'a> = &'a [u8];
 

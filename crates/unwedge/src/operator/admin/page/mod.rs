@@ -3,7 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::status::{Cause, ObjectStatus, Problem, State, Status, SubjectKind, WatchState, leases::describe};
+use crate::status::{
+    Cause, ObjectStatus, Problem, State, Status, SubjectKind, WatchState, leases::describe, words::counted,
+};
 
 const STYLE: &str = include_str!("style.css");
 const EXAMPLES_UNFOLDED: usize = 3;
@@ -155,12 +157,12 @@ impl Page<'_> {
 
     fn watches(&self) -> Markup {
         let rows = self.0.watches.iter().map(|watch| {
-            let (tone, state) = match watch.state {
-                WatchState::Syncing => ("warn", "syncing"),
-                WatchState::Synced => ("good", "synced"),
-                WatchState::Broken => ("bad", "broken"),
-                WatchState::Absent => ("good", "absent"),
+            let tone = match watch.state {
+                WatchState::Syncing => "warn",
+                WatchState::Broken => "bad",
+                WatchState::Synced | WatchState::Absent => "good",
             };
+            let state = watch.state.as_str();
             html! {
                 td { (watch.resource) @if let Some(selector) = &watch.selector { " " code.faint { (selector) } } }
                 td { (watch.namespace.as_deref().unwrap_or("all")) }
@@ -205,12 +207,7 @@ fn probe(passes: bool, word: &str) -> Markup {
 }
 
 fn subjects(cause: &Cause) -> String {
-    let ending = match (cause.count, cause.subject) {
-        (1, _) => "",
-        (_, SubjectKind::Watch) => "es",
-        _ => "s",
-    };
-    format!("{} {}{ending}", cause.count, cause.subject.as_str())
+    counted(cause.count, cause.subject.as_str())
 }
 
 fn span(from: Timestamp, to: Timestamp) -> String {

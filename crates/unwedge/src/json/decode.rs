@@ -11,6 +11,7 @@ use serde::{
 use serde_json::{Error, Result, de::StrRead};
 
 use super::scan::{Cursor, Stop, text};
+use crate::error::without_values;
 
 /// serde_json's own limit, which holds below the structs that are read here.
 const MAX_DEPTH: usize = 128;
@@ -25,6 +26,16 @@ pub(crate) fn decode<'de, T: Deserialize<'de>>(json: &'de [u8]) -> std::result::
     };
     let decoded = T::deserialize(&mut decoder).and_then(|value| whole(value, decoder.cursor.0));
     decoded.map_err(|error| (path_at(json.as_bytes(), decoder.failed_at.unwrap_or(decoder.at())), error))
+}
+
+/// Why something does not decode, without its value, and without a position in JSON that only we have seen.
+pub(crate) fn explain(error: &Error, is_secret: bool) -> String {
+    if is_secret {
+        // A custom `Deserialize` may say anything about the value.
+        return "it does not fit the operator's type".into();
+    }
+    let detail = without_values(&error.to_string());
+    detail.rsplit_once(" at line ").map_or(&*detail, |(what, _)| what).into()
 }
 
 /// The innermost value that starts, ends or lies around `offset`.

@@ -42,8 +42,8 @@ pub enum SingletonError {
 ///
 /// ```no_run
 /// # use k8s_openapi::api::storage::v1::StorageClass as Issuer;
-/// # async fn example(client: kube::Client) -> Result<(), unwedge::SingletonError> {
-/// let issuer: Issuer = unwedge::singleton(&kube::Api::all(client)).await?;
+/// # async fn example(client: kube::Client) -> Result<(), unwedge::plugin::SingletonError> {
+/// let issuer: Issuer = unwedge::plugin::singleton(&kube::Api::all(client)).await?;
 /// # Ok(()) }
 /// ```
 pub async fn singleton<T>(api: &Api<T>) -> Result<T, SingletonError>

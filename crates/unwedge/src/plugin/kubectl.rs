@@ -4,9 +4,7 @@ use std::path::PathBuf;
 
 use kube::{
     Config,
-    config::{
-        AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError as Unread, NamedAuthInfo, NamedCluster, NamedContext,
-    },
+    config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext},
 };
 
 use crate::error::{Error, ErrorContext, Result};
@@ -17,7 +15,7 @@ use crate::error::{Error, ErrorContext, Result};
 /// #[derive(clap::Parser)]
 /// struct Plugin {
 ///     #[command(flatten)]
-///     connection: unwedge::KubectlFlags,
+///     connection: unwedge::plugin::KubectlFlags,
 /// }
 ///
 /// # async fn example() -> unwedge::Result<()> {
@@ -80,12 +78,12 @@ pub struct KubectlFlags {
 /// Why [`KubectlFlags`] lead to no cluster. It says what to change, and never quotes the kubeconfig's credentials.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct KubeconfigError(Error);
+pub struct KubectlFlagsError(Error);
 
 impl KubectlFlags {
     /// What kubectl would connect with. It reads files and contacts nothing. Calls made with it are not retried.
-    pub async fn config(&self) -> Result<Config, KubeconfigError> {
-        self.load().await.map_err(KubeconfigError)
+    pub async fn config(&self) -> Result<Config, KubectlFlagsError> {
+        self.load().await.map_err(KubectlFlagsError)
     }
 
     async fn load(&self) -> Result<Config> {
@@ -187,10 +185,10 @@ fn named<T>(what: &str, wanted: &str, all: Vec<T>, name: impl Fn(&T) -> &String)
     found.context(format!("there is no {what} {wanted:?} in the kubeconfig; it has: {known}"))
 }
 
-fn is_absent(error: &Unread) -> bool {
+fn is_absent(error: &KubeconfigError) -> bool {
     match error {
-        Unread::ReadConfig(error, _) => error.kind() == std::io::ErrorKind::NotFound,
-        other => matches!(other, Unread::FindPath),
+        KubeconfigError::ReadConfig(error, _) => error.kind() == std::io::ErrorKind::NotFound,
+        other => matches!(other, KubeconfigError::FindPath),
     }
 }
 
