@@ -63,7 +63,7 @@ async fn start(operator: &mut TestOperator) -> Result<()> {
 
 async fn once(operator: &TestOperator, view: &mut View, samples: &[ObjectId], timeout: Duration) -> Result<()> {
     let settled = tokio::select! {
-        settled = operator.settle(samples, timeout) => settled,
+        settled = operator.roll_out_and_settle(samples, timeout) => settled,
         error = view.follow(operator) => return Err(error),
     };
     view.refresh(operator).await?;

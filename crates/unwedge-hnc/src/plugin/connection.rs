@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use unwedge::KubectlFlags;
+use unwedge::plugin::KubectlFlags;
 
 use super::cluster::Cluster;
 

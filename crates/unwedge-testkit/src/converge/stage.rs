@@ -74,7 +74,7 @@ impl Stage {
 
     async fn rehearse(&self, samples: &Samples) -> Result<Vec<Step>> {
         let ids = samples.apply(self.plane()).await?;
-        let progress = self.operator.settle(&ids, PATIENCE).await?;
+        let progress = self.operator.roll_out_and_settle(&ids, PATIENCE).await?;
         let objects = samples.objects().cloned().zip(progress).filter(|(object, _)| !is_a(object, CRD));
         let (all, progress): (Vec<_>, Vec<_>) = objects.unzip();
         let reconciled = all.iter().zip(progress).filter(|(_, it)| !matches!(it, Progress::NotReconciled));

@@ -19,8 +19,8 @@ pub(super) use variants::is_for_a_variant;
 use variants::{Switch, Variants};
 
 use crate::{
-    controller::is_dns_label,
     error::{Error, Result},
+    names::is_dns_label,
 };
 
 /// Each doubles the runs that a chart takes.
