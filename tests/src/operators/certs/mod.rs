@@ -18,8 +18,7 @@ pub fn add(op: &mut Operator, variant: &str) {
         "bindings" => binding::add(op),
         "rotating" => {
             op.mutator(
-                Hook::new("stamp", [webhook::BundleTarget::of::<ConfigMap>()])
-                    .only_if("object.metadata.name == 'ledger'"),
+                Hook::new("stamp", [webhook::Target::of::<ConfigMap>()]).only_if("object.metadata.name == 'ledger'"),
                 |_| Stamp,
             );
             op.webhook_certificate(|_, certificate| certificate.lifetime(Duration::from_secs(24)));
