@@ -15,7 +15,7 @@ use unwedge::{
 };
 
 use super::{
-    Shared,
+    Shared, anchors,
     propagation::{Ledger, Propagation},
     summary,
 };
@@ -48,6 +48,12 @@ pub struct Resolved {
     /// The enforced types first.
     pub types: Vec<Synced>,
     pub troubles: Vec<Trouble>,
+}
+
+impl Resolved {
+    fn modes(&self) -> impl Iterator<Item = (&Type, Mode)> {
+        self.types.iter().map(|synced| (&synced.r#type, synced.mode))
+    }
 }
 
 /// The types, as admission and the summary see them.
@@ -96,6 +102,7 @@ pub struct Types {
     controllers: Controllers,
     client: kube::Client,
     summary: Trigger,
+    anchors: Trigger,
     running: Mutex<Vec<Running>>,
     /// A hash of all CRDs, and when it last changed.
     crds: Mutex<Option<(u64, Instant)>>,
@@ -114,6 +121,7 @@ impl Types {
             controllers: c.controllers(),
             client: c.client([]),
             summary: c.trigger(summary::CONTROLLER),
+            anchors: c.trigger(anchors::CONTROLLER),
             running: Mutex::default(),
             crds: Mutex::default(),
         }
@@ -190,7 +198,12 @@ impl Handler for Types {
             (false, false) => Outcome::Again(WHILE_UNRESOLVED),
             (false, true) => Outcome::Done,
         };
-        *self.shared.registry.resolved.lock() = Arc::new(Resolved { spec: Some(spec), types, troubles });
+        let resolved = Arc::new(Resolved { spec: Some(spec), types, troubles });
+        let before = std::mem::replace(&mut *self.shared.registry.resolved.lock(), resolved.clone());
+        // A type's controller reads its mode for itself, and may have woken the anchors before this knew of it.
+        if before.spec != resolved.spec || !before.modes().eq(resolved.modes()) {
+            self.anchors.enqueue_all();
+        }
         self.summary.enqueue(CONFIG);
         Ok(outcome)
     }

@@ -66,6 +66,15 @@ impl View {
         Ok(self.anchors.is_served(cx)? && !self.anchors.list(cx, Query::in_namespace(namespace))?.is_empty())
     }
 
+    /// What a namespace's HierarchyConfiguration holds, before its annotation and its anchor overrule that.
+    pub fn stored_spec(&self, cx: &Context, namespace: &str) -> Result<HierarchySpec> {
+        let hierarchy = match self.has_hierarchies(cx)? {
+            true => self.hierarchies.get(cx, Key::namespaced(namespace, HIERARCHY))?,
+            false => None,
+        };
+        Ok(hierarchy.map(|hierarchy| hierarchy.spec.clone()).unwrap_or_default())
+    }
+
     fn has_hierarchies(&self, cx: &Context) -> Result<bool> {
         Ok(!self.may_lack_hierarchies || self.hierarchies.is_served(cx)?)
     }
@@ -112,15 +121,11 @@ impl<I> Nodes for Seen<'_, I> {
     fn node(&self, name: &str) -> Result<Option<Node>> {
         let Self { view, cx, .. } = self;
         let Some(namespace) = view.namespaces.get(cx, name)? else { return Ok(None) };
-        let hierarchy = match view.has_hierarchies(cx)? {
-            true => view.hierarchies.get(cx, Key::namespaced(name, HIERARCHY))?,
-            false => None,
-        };
+        let spec = view.stored_spec(cx, name)?;
         let anchor = match namespace.subnamespace_of() {
             Some(parent) if view.anchors.is_served(cx)? => view.anchors.get(cx, Key::namespaced(parent, name))?,
             _ => None,
         };
-        let spec = hierarchy.map(|hierarchy| hierarchy.spec.clone()).unwrap_or_default();
         Ok(Some(Node::new(namespace, spec, anchor.as_ref().map(|anchor| &anchor.spec))))
     }
 }

@@ -51,7 +51,9 @@ impl Anchors {
         }
         let (present, wanted) = (&lineage.node().namespace.metadata, lineage.metadata(&self.view.policy));
         let is_labelled = present.labels == wanted.labels && present.annotations == wanted.annotations;
-        let mut worst = if is_labelled { Readiness::Ready } else { Readiness::Pending };
+        // A move starts from the stored parent.
+        let is_recorded = self.view.stored_spec(cx, name)?.parent() == lineage.node().parent();
+        let mut worst = if is_labelled && is_recorded { Readiness::Ready } else { Readiness::Pending };
         for synced in resolved.types.iter().filter(|synced| synced.mode.propagates()) {
             let place = Place { uid: namespace.uid(), labels: &wanted.labels, mode: synced.mode };
             let ledger = self.registry.ledger(&synced.r#type);

@@ -141,6 +141,8 @@ impl Propagation {
         let hindrances = if is_heard { self.report_hindrances(cx, before, settled) } else { Ok(()) };
         let is_uninstalling = self.view.is_leaving(cx, HierarchyConfiguration::CRD)?;
         if let Some(halt) = is_uninstalling.then(Trouble::deleting_crd).or_else(|| lineage.halt()) {
+            // Sources may come meanwhile, so what held before the halt says nothing about the time after it.
+            self.ledger.standings.forget(name);
             return Ok(outcome(&[halt]));
         }
         let Plan { mut steps, mut lingering } = self.plan(cx, &lineage, mode, before, settled)?;
