@@ -12,17 +12,18 @@ use std::{
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, Resource,
-    api::{GetParams, ListParams},
+    api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, ListParams, PostParams},
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 use unwedge::{Outcome, Result, Rule, Setup};
 
 use super::view::Crd;
 use crate::{
-    api::{CONFIG, HIERARCHY, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor},
+    api::{CONFIG, HIERARCHY, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor, keys},
     forest::{Lineage, Meta, Node, Nodes, Object, Policy, Snapshot, syntax},
+    objects::Type,
 };
 
 /// The passes of a subtree that has moved all ask about the same ancestors, and share an answer for this long.
@@ -61,13 +62,19 @@ pub fn behind() -> Outcome {
     Outcome::waiting("CacheBehind", "the API server has a change that the watches have not yet brought")
 }
 
+pub fn requests_for(r#type: &Type, namespace: Option<&str>) -> kube::core::Request {
+    let kind = GroupVersionKind::gvk(&r#type.group, &r#type.version, &r#type.kind);
+    let resource = ApiResource::from_gvk_with_plural(&kind, &r#type.plural);
+    kube::core::Request::new(DynamicObject::url_path(&resource, namespace))
+}
+
 impl Server {
     pub fn new(c: &mut Setup, policy: &Arc<Policy>) -> Self {
         let rules = [
             Rule::of::<Namespace>(&["get", "list"]),
             Rule::of::<Crd>(&["get"]),
             Rule::of::<HierarchyConfiguration>(&["get", "list"]),
-            Rule::of::<SubnamespaceAnchor>(&["get"]),
+            Rule::of::<SubnamespaceAnchor>(&["get", "list"]),
             Rule::of::<HncConfiguration>(&["get"]),
         ];
         Self {
@@ -94,6 +101,32 @@ impl Server {
         Ok(self.anchor(parent, name).await?.filter(|anchor| anchor.metadata.uid.as_deref() == Some(uid)))
     }
 
+    /// The subnamespaces that are being moved into a namespace.
+    pub async fn arrivals(&self, parent: &str) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        let note = |anchor: Object| {
+            if anchor.metadata.annotations.contains_key(keys::MOVE_FROM) && !anchor.is_terminating() {
+                names.push(anchor.metadata.name);
+            }
+        };
+        match self.each::<SubnamespaceAnchor, _>(Some(parent), note).await {
+            Err(error) if error.status_code() != Some(404) => Err(error),
+            _ => Ok(names),
+        }
+    }
+
+    /// Asks by dry run whether an object could be created once its namesake is gone.
+    pub async fn would_admit(&self, r#type: &Type, namespace: &str, mut object: Value) -> Result<()> {
+        (object["apiVersion"], object["kind"]) = (json!(r#type.api_version()), json!(r#type.kind));
+        let params = PostParams { dry_run: true, field_manager: None };
+        let request = requests_for(r#type, Some(namespace)).create(&params, serde_json::to_vec(&object)?)?;
+        match self.client.request_text(request).await {
+            // Both are found after the policies have passed it. A quota still counts the namesake, so it cannot tell.
+            Err(kube::Error::Api(status)) if status.code == 409 || status.message.contains("exceeded quota") => Ok(()),
+            answer => Ok(answer.map(drop)?),
+        }
+    }
+
     /// Only the child records the link, and no selector finds it, so this lists all namespaces and their places.
     pub async fn has_children(&self, parent: &str) -> Result<bool> {
         let (asked, mut known) = (Instant::now(), self.claims.lock().await);
@@ -118,16 +151,22 @@ impl Server {
                 claims.entry(parent.into()).or_default().insert(child.into());
             }
         };
-        self.each::<Namespace, _>(|it: Object| note(it.subnamespace_of(), it.name())).await?;
-        self.each::<HierarchyConfiguration, _>(|it: Claim| note(it.spec["parent"].as_str(), &it.metadata.namespace))
-            .await?;
+        self.each::<Namespace, _>(None, |it: Object| note(it.subnamespace_of(), it.name())).await?;
+        self.each::<HierarchyConfiguration, _>(None, |it: Claim| {
+            note(it.spec["parent"].as_str(), &it.metadata.namespace)
+        })
+        .await?;
         Ok(claims)
     }
 
-    async fn each<K: Resource<DynamicType = ()>, T: DeserializeOwned>(&self, mut visit: impl FnMut(T)) -> Result<()> {
+    async fn each<K: Resource<DynamicType = ()>, T: DeserializeOwned>(
+        &self,
+        namespace: Option<&str>,
+        mut visit: impl FnMut(T),
+    ) -> Result<()> {
         let mut params = ListParams::default().limit(PAGE);
         loop {
-            let request = kube::core::Request::new(K::url_path(&(), None)).list(&params)?;
+            let request = kube::core::Request::new(K::url_path(&(), namespace)).list(&params)?;
             let page: Page<T> = self.client.request(request).await?;
             page.items.into_iter().for_each(&mut visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

@@ -140,7 +140,14 @@ proptest! {
         let outcome = |verdict: Result<Option<hierarchy::Move>, _>| verdict.ok().map(|it| it.map(|it| it.questions));
         let (place, old) = (&world.places[at], world.spec(at));
         let keeps_its_place = place.exists && place.annotation.is_some() && !place.is_external;
-        let expected = match place.asked_parent.is_none() || keeps_its_place {
+        if keeps_its_place && place.asked_parent.is_some() {
+            let moved = hierarchy::delete(&world, NAMES[at], &old).unwrap().unwrap();
+            let has_ancestors = world.lineage(NAMES[at]).unwrap().unwrap().names().count() > 1;
+            prop_assert!(moved.subtree.is_empty());
+            prop_assert!(!has_ancestors || matches!(moved.questions[..], [Question::Administers(..)]), "nobody is asked");
+            return Ok(());
+        }
+        let expected = match place.asked_parent.is_none() {
             true => Some(None),
             false => outcome(hierarchy::write(&world, NAMES[at], &old, &HierarchySpec::default())),
         };

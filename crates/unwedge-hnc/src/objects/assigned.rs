@@ -57,6 +57,17 @@ pub fn keep_assigned(r#type: &Type, present: &Value, copy: &mut Value) {
     }
 }
 
+/// Whether the server would refuse to put `source`, with all that it was assigned, in the place of a user's object.
+/// Such an object outlasted HNC, which sent just that.
+pub fn is_shielded(r#type: &Type, present: &Value, source: &Value) -> bool {
+    let has_address = |it: &Value| it["spec"]["clusterIP"].as_str().is_some_and(|it| !matches!(it, "" | "None"));
+    match (&*r#type.group, &*r#type.plural) {
+        ("", "services") => has_address(source) || (is_headless(source) && has_address(present)),
+        ("batch", "jobs") => source["spec"]["manualSelector"] != true,
+        _ => false,
+    }
+}
+
 /// Whether no update can turn `present` into `copy`. This is never guessed from a refusal, which may have other causes.
 pub fn must_be_recreated(r#type: &Type, present: &Value, copy: &Value) -> bool {
     let differs = |pointer: &str| present.pointer(pointer) != copy.pointer(pointer);

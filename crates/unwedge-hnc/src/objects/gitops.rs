@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::forest::GitOps;
+use crate::forest::{GitOps, Sort};
 
 struct Marks {
     /// By these the tool knows its own objects.
@@ -36,6 +36,11 @@ const FLUX: Marks = Marks {
         ("helm.sh/resource-policy", "keep"),
     ],
 };
+
+/// Whether some tool would take an object with this key for its own, and prune it if the repository lacks it.
+pub fn is_tracking(sort: Sort, key: &str) -> bool {
+    [ARGO_CD, FLUX].iter().any(|marks| sort.pick(marks.tracking_labels, marks.tracking_annotations).contains(&key))
+}
 
 pub fn mark(tool: GitOps, metadata: &mut Value) {
     let marks = match tool {

@@ -13,8 +13,9 @@ use std::{
     sync::Arc,
 };
 
-pub use assigned::{keep_assigned, must_be_recreated};
+pub use assigned::{is_shielded, keep_assigned, must_be_recreated};
 pub use content::{copy_of, has_same_content, is_copy_of};
+pub use gitops::is_tracking;
 pub use selector::{Selectors, check_selector};
 pub use types::{Catalog, Served, Type};
 use unwedge::Result;

@@ -66,11 +66,16 @@ pub fn take_over(
     }
 }
 
-pub fn delete(forest: &impl Forest, parent: &str, name: &str) -> Verdict {
+/// Whether deleting an anchor is checked as the deletion of its namespace.
+pub fn guards_namespace(forest: &impl Nodes, parent: &str, name: &str) -> unwedge::Result<bool> {
     // To refuse would leave a terminating parent stuck. Only the anchor goes then.
-    let is_held = forest.policy().manages(parent)
+    Ok(forest.policy().manages(parent)
         && forest.node(parent)?.is_some_and(|parent| !parent.namespace.is_terminating())
-        && state(forest, parent, name)? == AnchorState::Ok
+        && state(forest, parent, name)? == AnchorState::Ok)
+}
+
+pub fn delete(forest: &impl Forest, parent: &str, name: &str) -> Verdict {
+    let is_held = guards_namespace(forest, parent, name)?
         && !forest.children(name)?.is_empty()
         && forest.lineage(name)?.is_some_and(|lineage| !lineage.allows_cascading_deletion());
     match is_held {

@@ -14,7 +14,7 @@ const PROPOSED: &str = "proposed parent";
 pub struct Move {
     /// The namespace, with its new parent.
     pub node: Node,
-    /// It, and its descendants.
+    /// It and its descendants, if they get other ancestors.
     pub subtree: BTreeSet<String>,
     pub questions: Vec<Question>,
 }
@@ -53,12 +53,21 @@ pub fn write(forest: &impl Forest, name: &str, old: &HierarchySpec, new: &Hierar
 }
 
 /// For a full namespace it is a move to the root, or an admin of only that one could shed what it inherits.
+///
+/// A subnamespace stays where it is, but takes the same right: its annotation may be removed at the same moment, by a
+/// request that is allowed because this object still names the parent.
 pub fn delete(forest: &impl Forest, name: &str, old: &HierarchySpec) -> Verdict<Option<Move>> {
-    let keeps_its_place = |node: Node| node.namespace.is_terminating() || node.namespace.subnamespace_of().is_some();
-    if old.parent().is_none() || !forest.policy().manages(name) || forest.node(name)?.is_some_and(keeps_its_place) {
+    if old.parent().is_none() || !forest.policy().manages(name) {
         return Ok(None);
     }
-    write(forest, name, old, &HierarchySpec::default())
+    match forest.node(name)? {
+        Some(node) if node.namespace.is_terminating() => Ok(None),
+        Some(node) if node.namespace.subnamespace_of().is_some() => {
+            let questions = questions(forest, &Lineage::of(node.clone(), forest)?, None);
+            Ok(Some(Move { node, subtree: BTreeSet::new(), questions }))
+        }
+        _ => write(forest, name, old, &HierarchySpec::default()),
+    }
 }
 
 /// For a deletion that is a move. The garbage collector passes every review, whoever has named the owner.
@@ -66,7 +75,7 @@ pub fn check_unowned(name: &str, hierarchy: &HierarchyConfiguration) -> Verdict 
     if owners(hierarchy).is_empty() {
         return Ok(());
     }
-    forbidden(format!("deleting it would take {name:?} out of its tree; remove its ownerReferences first"))
+    forbidden(format!("deleting it could take {name:?} out of its tree; remove its ownerReferences first"))
 }
 
 /// A new owner can have it deleted later.

@@ -1,13 +1,13 @@
 //! Changes to a Namespace.
 
-use super::{Verdict, conflict, forbidden, listed};
+use super::{Question, Verdict, conflict, forbidden, listed};
 use crate::{
     api::keys,
-    forest::{Forest, Labels, Object, Policy},
+    forest::{Forest, Labels, Lineage, Object, Policy},
 };
 
 /// A creation, or with `old` an update.
-pub fn write(forest: &impl Forest, old: Option<&Object>, new: &Object) -> Verdict {
+pub fn write(forest: &impl Forest, old: Option<&Object>, new: &Object) -> Verdict<Vec<Question>> {
     let (name, none) = (new.name(), Labels::new());
     let (before, after) = (old.map_or(&none, |old| &old.metadata.labels), &new.metadata.labels);
     if before.get(keys::INCLUDED) != after.get(keys::INCLUDED) {
@@ -22,8 +22,9 @@ pub fn write(forest: &impl Forest, old: Option<&Object>, new: &Object) -> Verdic
             Some(parent) => forbidden(format!(
                 "namespace {name:?} is a child of {parent:?}, so {manager:?} cannot manage it; make it a root first"
             )),
-            // Its tree labels are its manager's to set.
-            None => Ok(()),
+            // Any that it has from a time in a tree would now stay for good, so they count as new.
+            None if old.is_some_and(|old| old.external_manager().is_none()) => claimed_ancestors(forest, &none, new),
+            None => claimed_ancestors(forest, before, new),
         };
     }
     let is_tree_label = |key: &&String| keys::tree_label_owner(key).is_some();
@@ -32,8 +33,36 @@ pub fn write(forest: &impl Forest, old: Option<&Object>, new: &Object) -> Verdic
     }
     match before.keys().filter(is_tree_label).find(|key| !after.contains_key(*key)) {
         Some(key) => forbidden(format!("cannot remove tree label {key:?} in namespace {name:?}; HNC keeps those")),
-        None => Ok(()),
+        None => Ok(Vec::new()),
     }
+}
+
+/// An external root's tree labels are its manager's to set. But policies select by them, so one that names a namespace
+/// takes the right that joining its subtree would.
+fn claimed_ancestors(forest: &impl Forest, before: &Labels, new: &Object) -> Verdict<Vec<Question>> {
+    let changed = new.metadata.labels.iter().filter(|(key, value)| before.get(*key) != Some(value));
+    let named = changed.filter_map(|(key, _)| keys::tree_label_owner(key)).filter(|name| *name != new.name());
+    let ask = |name: &str| match forest.node(name)? {
+        Some(_) => Ok(Question::Administers(name.into(), "ancestor that a tree label names")),
+        None => Ok(Question::IsAbsent(name.into())),
+    };
+    named.map(ask).collect()
+}
+
+/// Without the finalizer `kubernetes`, a deleted namespace keeps its contents, and loses its copies to anyone there.
+pub fn drop_finalizer(lineage: &Lineage) -> Vec<Question> {
+    Vec::from_iter(lineage.names().last().map(|root| Question::Administers(root.into(), "current root ancestor")))
+}
+
+/// For a deletion, given the subnamespaces that are being moved into the namespace.
+pub fn check_no_arrivals(name: &str, arrivals: Vec<String>) -> Verdict {
+    if arrivals.is_empty() {
+        return Ok(());
+    }
+    let names = listed(arrivals, ", ");
+    forbidden(format!(
+        "subnamespaces are being moved into {name:?} ({names}); delete their anchors there to call that off"
+    ))
 }
 
 /// For the name of a new namespace.

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::{
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
-    core::{ListMeta, Resource},
-};
+use kube::{api::ListParams, core::ListMeta};
 use serde::Deserialize;
 use unwedge::{
     ErrorContext, Result,
@@ -17,6 +14,7 @@ use crate::{
     api::HncConfiguration,
     discovery,
     forest::Object,
+    manager::server::requests_for,
     objects::{Spread, Type},
     rules::{Verdict, config},
 };
@@ -54,13 +52,11 @@ async fn originals(client: &kube::Client, r#type: &Type) -> Result<BTreeMap<Stri
         metadata: ListMeta,
         items: Vec<Object>,
     }
-    let kind = GroupVersionKind::gvk(&r#type.group, &r#type.version, &r#type.kind);
-    let path = DynamicObject::url_path(&ApiResource::from_gvk_with_plural(&kind, &r#type.plural), None);
     let (mut params, mut found) =
         (ListParams::default().labels_from(&not_copies().into()).limit(PAGE), BTreeMap::new());
     loop {
         // Not `Client::request`, which logs a body that it cannot decode.
-        let text = client.request_text(kube::core::Request::new(&path).list(&params)?).await?;
+        let text = client.request_text(requests_for(r#type, None).list(&params)?).await?;
         let page: Page = serde_json::from_str(&text).ok().context("the server's list makes no sense")?;
         for object in page.items {
             found.entry(object.metadata.namespace.clone()).or_insert_with(Vec::new).push(Arc::new(object));

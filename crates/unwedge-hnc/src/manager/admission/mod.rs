@@ -50,15 +50,22 @@ pub fn declare(op: &mut Operator, shared: &Later, policy: &Arc<Policy>, targets:
 
     let namespaces = |name, path| guard(Hook::new(name, all(Target::of::<Namespace>())), path);
     let mut included = namespaces("namespaces.hnc.x-k8s.io", "/validate-v1-namespace");
+    let parts =
+        ["status", "finalize"].map(|it| Target::of::<Namespace>().subresource(it).operations([Operation::Update]));
+    let parts = guard(Hook::new("namespacesubresources.hnc.x-k8s.io", parts), "/validate-v1-namespace-subresources");
+    // HNC's own manifests lack it.
+    let mut parts = parts.only_if(&namespace::Subresources::condition()).optional();
     if !policy.excluded.is_empty() {
         // So that kube-system and our own namespace can be edited while no replica answers.
-        included = included.namespace_selector(Expression::NotIn(NAME_LABEL.into(), excluded.clone().collect()));
+        let spared = Expression::NotIn(NAME_LABEL.into(), excluded.clone().collect());
+        (included, parts) = (included.namespace_selector(spared.clone()), parts.namespace_selector(spared));
         let hook = namespaces("excludednamespaces.hnc.x-k8s.io", "/validate-v1-excluded-namespace");
         let hook = hook.namespace_selector(Expression::In(NAME_LABEL.into(), excluded.collect()));
         // HNC's own manifests lack it, and have the other cover all namespaces.
         add(op, hook.timeout_seconds(OBJECTS_TIMEOUT_SECONDS).fail_open().optional(), shared, namespace::Namespaces);
     }
     add(op, included, shared, namespace::Namespaces);
+    add(op, parts, shared, namespace::Subresources);
     add(op, own("hierarchyconfigurations", Target::of::<HierarchyConfiguration>()), shared, hierarchy::Hierarchies);
     add(op, own("subnamespaceanchors", Target::of::<SubnamespaceAnchor>()), shared, namespace::Anchors);
     add(op, own("hncconfigurations", Target::of::<HncConfiguration>()), shared, config::Config);

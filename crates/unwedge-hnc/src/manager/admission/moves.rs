@@ -32,7 +32,11 @@ impl Call<'_> {
             clashes.extend(self.unless_broken(objects, found.map_err(Refusal::from))?);
         }
         moved.check_clashes(clashes)?;
-        for question in &moved.questions {
+        self.ask_all(&moved.questions).await
+    }
+
+    pub(super) async fn ask_all(&self, questions: &[Question]) -> Verdict {
+        for question in questions {
             self.guard.ask(question, &self.user).await?;
         }
         Ok(())

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::NamespaceSpec;
 use kube::core::DynamicObject;
+use serde::Deserialize;
 use unwedge::{
     Context, Result,
     webhook::{self, Mutator, Operation, Request},
@@ -18,6 +20,9 @@ use crate::{
         namespace,
     },
 };
+
+/// In `spec.finalizers`, it keeps a deleted namespace until that is empty.
+const FINALIZER: &str = "kubernetes";
 
 /// Gives a managed namespace its label from birth, so that the webhook for objects covers it.
 pub struct Label(pub Arc<Policy>);
@@ -46,17 +51,76 @@ impl Check for Namespaces {
 
     async fn check(&self, call: &mut Call<'_>, request: &Request<'_, Object>) -> Verdict {
         let new = request.object()?;
-        if request.operation() == Operation::Delete {
-            return match namespace::delete(&call.forest(), &new) {
-                Err(Refusal::Denied(..)) => namespace::delete(&call.with_live_family(new.name()).await?, &new),
-                verdict => verdict,
-            };
+        if request.operation() != Operation::Delete {
+            return write(call, request.old_object()?, new).await;
         }
-        let old = request.old_object()?;
-        namespace::write(&call.forest(), old.as_ref(), &new)?;
-        let moved = move_by_annotation(call, old, new).await?;
-        call.approve(moved).await
+        match namespace::delete(&call.forest(), &new) {
+            Err(Refusal::Denied(..)) => namespace::delete(&call.with_live_family(new.name()).await?, &new),
+            verdict => verdict,
+        }?;
+        match call.guard.shared.policy.manages(new.name()) && !new.is_terminating() {
+            true => check_no_arrivals(call, new.name()).await,
+            false => Ok(()),
+        }
     }
+}
+
+/// `namespaces/status` and `namespaces/finalize`, which store whatever labels and annotations they are sent.
+pub struct Subresources;
+
+impl Subresources {
+    /// In CEL, the updates that need a check. Those by which Kubernetes ends a namespace are not among them.
+    pub fn condition() -> String {
+        let differs = |field| {
+            let of = |it| format!("(has({it}.metadata.{field}) ? {it}.metadata.{field} : {{}})");
+            format!("{} != {}", of("object"), of("oldObject"))
+        };
+        let is_held =
+            |it| format!("(has({it}.spec) && has({it}.spec.finalizers) && '{FINALIZER}' in {it}.spec.finalizers)");
+        let (was_held, is_held) = (is_held("oldObject"), is_held("object"));
+        let is_let_go = format!("!has(oldObject.metadata.deletionTimestamp) && {was_held} && !{is_held}");
+        format!("{} || {} || ({is_let_go})", differs("labels"), differs("annotations"))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct WithSpec {
+    #[serde(flatten)]
+    object: Object,
+    #[serde(default)]
+    spec: NamespaceSpec,
+}
+
+impl WithSpec {
+    fn is_held(&self) -> bool {
+        self.spec.finalizers.iter().flatten().any(|it| it == FINALIZER)
+    }
+}
+
+impl Check for Subresources {
+    type Object = WithSpec;
+
+    async fn check(&self, call: &mut Call<'_>, request: &Request<'_, WithSpec>) -> Verdict {
+        let (old, new) = (request.old_object()?, request.object()?);
+        if old.as_ref().is_some_and(|old| !old.object.is_terminating() && old.is_held() && !new.is_held())
+            && let Some(lineage) = call.guard.server.lineage(new.object.name()).await?
+        {
+            call.ask_all(&namespace::drop_finalizer(&lineage)).await?;
+        }
+        write(call, old.map(|old| old.object), new.object).await
+    }
+}
+
+async fn write(call: &mut Call<'_>, old: Option<Object>, new: Object) -> Verdict {
+    let questions = namespace::write(&call.forest(), old.as_ref(), &new)?;
+    call.ask_all(&questions).await?;
+    let moved = move_by_annotation(call, old, new).await?;
+    call.approve(moved).await
+}
+
+/// It asks the server, since a move is over in about the time that a watch lags.
+async fn check_no_arrivals(call: &Call<'_>, name: &str) -> Verdict {
+    namespace::check_no_arrivals(name, call.guard.server.arrivals(name).await?)
 }
 
 async fn move_by_annotation(call: &Call<'_>, old: Option<Object>, new: Object) -> Verdict<Option<Move>> {
@@ -107,10 +171,16 @@ impl Check for Anchors {
                 let moved = anchor::create(&call.forest(), parent, name, spec)?;
                 call.approve(moved).await
             }
-            Operation::Delete => match anchor::delete(&call.forest(), parent, name) {
-                Err(Refusal::Denied(..)) => anchor::delete(&call.with_live_family(name).await?, parent, name),
-                verdict => verdict,
-            },
+            // That calls a move off, and deletes no namespace.
+            Operation::Delete if new.moves_from().is_some() => Ok(()),
+            Operation::Delete => {
+                match anchor::delete(&call.forest(), parent, name) {
+                    Err(Refusal::Denied(..)) => anchor::delete(&call.with_live_family(name).await?, parent, name),
+                    verdict => verdict,
+                }?;
+                let is_guarded = anchor::guards_namespace(&call.forest(), parent, name)?;
+                if is_guarded { check_no_arrivals(call, name).await } else { Ok(()) }
+            }
             _ => anchor::update(&call.guard.shared.policy, name, spec),
         }
     }

@@ -35,8 +35,9 @@ pub struct Anchors {
     anchors: Writer<SubnamespaceAnchor>,
     namespaces: Writer<Object>,
     homes: Homes,
-    /// Held through each move, since two at once could close a cycle.
-    moving: tokio::sync::Mutex<()>,
+    /// Each move holds it alone, since two at once could close a cycle. Deletions share it, so that no subnamespace
+    /// arrives in one that was found to be a leaf.
+    moving: tokio::sync::RwLock<()>,
 }
 
 impl Anchors {
@@ -166,6 +167,7 @@ impl Anchors {
             let message = "without the HierarchyConfiguration CRD, it is not known whether the namespace has children";
             return Ok(Outcome::waiting(Trouble::deleting_crd().reason, message));
         }
+        let _no_moves = self.moving.read().await;
         let may_cascade = self.server.lineage(name).await?.is_some_and(|it| it.allows_cascading_deletion());
         if !may_cascade && self.server.has_children(name).await? {
             tracing::warn!("keeping the subnamespace, which has children and does not allow cascading deletion");

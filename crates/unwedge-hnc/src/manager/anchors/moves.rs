@@ -1,6 +1,6 @@
 //! Moves a subnamespace to the anchor that has `hnc.x-k8s.io/move-from`, which admission has authorized as a move.
 //!
-//! 1. The new anchor gets the old one's labels, annotations and spec.
+//! 1. The new anchor gets the old one's labels, annotations and spec, but for the keys by which GitOps tools prune.
 //! 2. The namespace's annotation changes, so the old anchor no longer governs it.
 //! 3. The old anchor is deleted.
 //! 4. The new one loses `move-from`. Until then, deleting it calls the move off and never deletes the namespace.
@@ -14,8 +14,9 @@ use unwedge::{Cached, Context, Key, Outcome, Result};
 use super::{Anchor, Anchors};
 use crate::{
     api::{AnchorState, keys},
-    forest::{Labels, Object, Readiness, anchor_state},
+    forest::{Labels, Object, Readiness, Sort, anchor_state},
     manager::{propagation::is_refusal, server::behind},
+    objects::is_tracking,
 };
 
 impl Anchors {
@@ -44,7 +45,7 @@ impl Anchors {
         parent: &str,
         (from, uid): (&str, &str),
     ) -> Result<Outcome> {
-        let (_turn, name) = (self.moving.lock().await, cx.key().name());
+        let (_turn, name) = (self.moving.write().await, cx.key().name());
         let old = self.own.find(cx, Key::namespaced(from, name))?.filter(|old| old.uid() == uid && from != parent);
         let namespace = self.view.namespaces.find(cx, name)?;
         let (live, live_old) =
@@ -58,7 +59,10 @@ impl Anchors {
         let (owner, old) = (live.as_ref().and_then(Object::subnamespace_of), old.filter(|old| !old.is_deleting()));
         let has_arrived = owner == Some(parent);
         if anchor.is_deleting() {
-            if let Some(namespace) = namespace.filter(|_| has_arrived && old.is_some()) {
+            // If it cannot go back, it stays where it is, with no anchor.
+            if let Some(namespace) = namespace.filter(|_| has_arrived && old.is_some())
+                && self.can_receive(from, name).await?
+            {
                 self.hand(cx, &namespace, from).await?;
             }
             return self.release(cx, anchor).await;
@@ -66,17 +70,21 @@ impl Anchors {
         let can_leave = owner == Some(from) && old.is_some() && self.view.policy.manages(name);
         let goes_on = has_arrived || (can_leave && self.can_receive(parent, name).await?);
         if !goes_on {
-            // Left here, it could take the namespace long after it was authorized, or create it anew.
-            tracing::warn!(from, "calling the move off, since the subnamespace or one of its parents has changed");
-            return self.anchors.delete(cx, &anchor).await.map(|()| Outcome::Again(Default::default()));
+            return self.call_off(cx, &anchor).await;
         }
         let mut anchor = self.record(cx, anchor, None, true).await?;
-        if let Some(old) = old {
-            anchor = self.inherit(cx, anchor, &old).await?;
+        if let Some(old) = &old {
+            anchor = self.inherit(cx, anchor, old).await?;
             if let Some(namespace) = namespace.filter(|_| !has_arrived) {
                 tracing::info!(from, "moving the subnamespace");
                 self.hand(cx, &namespace, parent).await?;
             }
+        }
+        // From here there is no way back, and a parent that is being deleted would take the namespace with it.
+        if !self.can_receive(parent, name).await? {
+            return self.call_off(cx, &anchor).await;
+        }
+        if let Some(old) = old {
             self.anchors.delete(cx, &old).await?;
         }
         // First, or a plain anchor in conflict is what the user would see for a moment.
@@ -84,6 +92,12 @@ impl Anchors {
         let anchor =
             self.anchors.patch(cx, &anchor, json!({"metadata": {"annotations": {keys::MOVE_FROM: null}}})).await?;
         self.keep(cx, anchor, parent, name).await
+    }
+
+    /// Left there, the anchor could take the namespace long after it was authorized, or create it anew.
+    async fn call_off(&self, cx: &Context, anchor: &Anchor) -> Result<Outcome> {
+        tracing::warn!("calling the move off, since the subnamespace or one of its parents has changed");
+        self.anchors.delete(cx, anchor).await.map(|()| Outcome::Again(Default::default()))
     }
 
     async fn can_receive(&self, parent: &str, name: &str) -> Result<bool> {
@@ -98,13 +112,16 @@ impl Anchors {
 
     async fn inherit(&self, cx: &Context, anchor: Anchor, old: &Anchor) -> Result<Anchor> {
         let (new, old) = (anchor.decode()?, old.decode()?);
-        let lacking = |new: &Labels, old: &Labels| {
+        let lacking = |sort, new: &Labels, old: &Labels| {
             let mut lacking = old.clone();
-            lacking.retain(|key, value| key != keys::MOVE_FROM && new.get(key) != Some(value));
+            lacking
+                .retain(|key, value| key != keys::MOVE_FROM && !is_tracking(sort, key) && new.get(key) != Some(value));
             lacking
         };
-        let (labels, annotations) =
-            (lacking(new.labels(), old.labels()), lacking(new.annotations(), old.annotations()));
+        let (labels, annotations) = (
+            lacking(Sort::Label, new.labels(), old.labels()),
+            lacking(Sort::Annotation, new.annotations(), old.annotations()),
+        );
         if labels.is_empty() && annotations.is_empty() && new.spec == old.spec {
             return Ok(anchor);
         }

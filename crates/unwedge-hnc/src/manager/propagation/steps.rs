@@ -12,8 +12,10 @@ use super::{
 use crate::{
     api::keys,
     forest::Object,
-    objects::{copy_of, keep_assigned, must_be_recreated},
+    objects::{copy_of, is_shielded, keep_assigned, must_be_recreated},
 };
+
+const IN_THE_WAY: &str = "ObjectInTheWay";
 
 impl Propagation {
     pub(super) async fn take(&self, cx: &Context, step: Step, settled: &mut Settled) -> Result<()> {
@@ -79,12 +81,21 @@ impl Propagation {
         source: &Cached<Object>,
         over: Option<&Cached<Object>>,
     ) -> Result<Option<Cached<Object>>> {
-        let mut copy = copy_of(&self.view.policy, &self.r#type, &source.decode_as()?, cx.key().name());
+        let original: Value = source.decode_as()?;
+        let mut copy = copy_of(&self.view.policy, &self.r#type, &original, cx.key().name());
         let Some(over) = over else { return self.writer.create(cx, &copy).await.map(Some) };
         let present: Value = over.decode_as()?;
+        if !is_copy(over) && is_shielded(&self.r#type, &present, &original) {
+            let error = Error::new(format!("{over:?} is a user's own, and is not overwritten")).reason(IN_THE_WAY);
+            return Err(error.fix("delete it, or leave its namespace out with a selector on the source"));
+        }
         // Of users' own objects, only a RoleBinding is deleted to make way, as in HNC.
         let may_go = is_copy(over) || self.r#type.is_role_binding();
         if may_go && must_be_recreated(&self.r#type, &present, &copy) {
+            // An outdated copy is better than none, unless it is a grant that its source has withdrawn.
+            if !(is_copy(over) && self.r#type.is_role_binding()) {
+                self.server.would_admit(&self.r#type, cx.key().name(), copy.clone()).await?;
+            }
             self.displacing(cx, over, source, self.remove(cx, over)).await?;
             let is_held = !over.decode()?.metadata.finalizers.is_empty();
             return if is_held { Ok(None) } else { self.writer.create(cx, &copy).await.map(Some) };
@@ -114,5 +125,6 @@ impl Propagation {
 
 /// Whether it says something about the object. A lost race or an outage does not.
 pub fn is_refusal(error: &Error) -> bool {
-    error.status_code().is_some_and(|code| !matches!(code, 401 | 404 | 409 | 429 | 502..=504))
+    error.reason_word() == IN_THE_WAY
+        || error.status_code().is_some_and(|code| !matches!(code, 401 | 404 | 409 | 429 | 502..=504))
 }
