@@ -29,6 +29,8 @@ async fn admission_refuses_what_would_break_the_tree() -> Result<()> {
     tenants::all(&operator, &admin).await?;
     a_failed_review(&operator, &admin).await?;
     install::under_hncs_manifests(&operator, &admin).await?;
+    // With the webhooks' conditions back in place.
+    tenants::subresources(&operator, &admin).await?;
     while_it_is_down(&operator, &admin).await?;
     install::as_a_pair(&operator, &admin).await
 }
@@ -141,12 +143,8 @@ async fn hierarchies(admin: &User) -> Result<()> {
 async fn an_unseen_namespace(operator: &TestOperator, admin: &User) -> Result<()> {
     // Without its finalizer, a namespace goes and leaves its contents behind.
     admin.grow(&["org>forced"]).await?;
-    let mut forced = admin.get("Namespace forced").await?;
-    (forced["spec"], forced["metadata"]["resourceVersion"]) = (json!({}), Value::Null);
-    admin
-        .0
-        .request_text(http::Request::put("/api/v1/namespaces/forced/finalize").body(forced.to_string().into())?)
-        .await?;
+    admin.has_depths("forced", json!({"org": 1, "forced": 0})).await?;
+    admin.finalize("forced", |it| it["spec"] = json!({})).await?;
     until("it to go", async || {
         admin.delete("Namespace forced").await.ok();
         Ok(admin.get("Namespace forced").await?.is_null())
@@ -378,7 +376,13 @@ async fn authorization(operator: &TestOperator, admin: &User) -> Result<()> {
 
 async fn while_it_is_down(operator: &TestOperator, admin: &User) -> Result<()> {
     assert!(operator.check().await?.status.success());
+    admin.roots(&["ending"]).await?;
+    // Kubernetes begins to empty it 5 s later.
+    admin.delete("Namespace ending").await?;
     operator.stop().await?;
+    let relabel = async |name| admin.patch_subresource(name, "status", labels(json!({"by": "status"}))).await;
+    denied(relabel("Namespace a").await, 500, "namespacesubresources.hnc.x-k8s.io");
+    relabel("Namespace kube-system").await?;
     denied(admin.delete("RoleBinding a/lead").await, 500, "objects.hnc.x-k8s.io");
     denied(admin.create("Namespace late", json!({})).await, 500, "namespaces.hnc.x-k8s.io");
     denied(admin.patch("Namespace a", labels(json!({"a": "b"}))).await, 500, "namespaces.hnc.x-k8s.io");
@@ -390,5 +394,6 @@ async fn while_it_is_down(operator: &TestOperator, admin: &User) -> Result<()> {
     }
     denied(admin.create("Anchor a/late", json!({})).await, 500, "subnamespaceanchors.hnc.x-k8s.io");
     denied(admin.configure(json!([])).await, 500, "hncconfigurations.hnc.x-k8s.io");
-    admin.create("ConfigMap a/unlisted", json!({})).await.map(drop)
+    admin.create("ConfigMap a/unlisted", json!({})).await?;
+    admin.gone("Namespace ending").await
 }

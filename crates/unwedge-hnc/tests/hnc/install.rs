@@ -172,13 +172,14 @@ async fn reasons(operator: &TestOperator) -> Result<Vec<String>> {
     Ok(operator.status().await?.causes.into_iter().map(|cause| cause.reason).collect())
 }
 
-/// HNC's own configuration lacks one of the webhooks.
+/// HNC's own configuration lacks two of the webhooks.
 pub async fn under_hncs_manifests(operator: &TestOperator, admin: &User) -> Result<()> {
     let hooks = async || -> Result<Vec<Value>> {
         Ok(serde_json::from_value(admin.get(CONFIGURATION).await?["webhooks"].take())?)
     };
     let mut theirs = hooks().await?;
-    theirs.retain(|hook| hook["name"] != "excludednamespaces.hnc.x-k8s.io");
+    let added = ["excludednamespaces.hnc.x-k8s.io", "namespacesubresources.hnc.x-k8s.io"];
+    theirs.retain(|hook| added.iter().all(|name| hook["name"] != *name));
     theirs.iter_mut().for_each(|hook| hook["rules"] = json!([]));
     admin.patch(CONFIGURATION, json!({"webhooks": theirs})).await?;
     guards(operator, "roles").await?;

@@ -141,6 +141,20 @@ impl User {
         Ok(json!(api.patch(name, &Default::default(), &Patch::Merge(patch)).await?))
     }
 
+    pub async fn patch_subresource(&self, object: &str, subresource: &str, patch: Value) -> Result<Value> {
+        let (api, _, name) = self.locate(object);
+        Ok(json!(api.patch_subresource(subresource, name, &Default::default(), &Patch::Merge(patch)).await?))
+    }
+
+    /// Puts a namespace to `finalize`, which takes no patches, after an edit.
+    pub async fn finalize(&self, name: &str, edit: impl FnOnce(&mut Value)) -> Result<Value> {
+        let mut namespace = self.get(&format!("Namespace {name}")).await?;
+        namespace["metadata"]["resourceVersion"].take();
+        edit(&mut namespace);
+        let request = http::Request::put(format!("/api/v1/namespaces/{name}/finalize"));
+        Ok(self.0.request(request.body(namespace.to_string().into())?).await?)
+    }
+
     pub async fn delete(&self, object: &str) -> Result<()> {
         let (api, _, name) = self.locate(object);
         Ok(api.delete(name, &Default::default()).await.map(drop)?)

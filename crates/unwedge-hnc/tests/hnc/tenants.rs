@@ -17,6 +17,7 @@ pub async fn all(operator: &TestOperator, admin: &User) -> Result<()> {
     tokio::try_join!(owners(operator, admin), async {
         finalizers(operator, admin).await?;
         annotation(operator, admin).await?;
+        external_labels(operator, admin).await?;
         orphans(operator, admin, &unchecked).await?;
         cycles(operator, admin, &unchecked).await?;
         groups(operator, admin).await?;
@@ -64,12 +65,52 @@ async fn finalizers(operator: &TestOperator, admin: &User) -> Result<()> {
     tenant.delete("Hierarchy loner").await?;
     denied(admin.set_parent("loner", "corp").await, 409, "is being deleted");
 
-    // A subnamespace may lose its configuration, but not its annotation as well.
+    // Its annotation could go at the same moment, so a subnamespace's configuration is not its tenant's to delete.
+    unauthorized(tenant.delete("Hierarchy part").await.map(|()| Value::Null), "corp", "current root ancestor");
+    // Nor may the annotation follow it.
     tenant.patch("Hierarchy part", held(&["example.com/hold"])).await?;
-    tenant.delete("Hierarchy part").await?;
+    admin.delete("Hierarchy part").await?;
     let freed = tenant.patch("Namespace part", annotations(json!({SUBNAMESPACE_OF: null}))).await;
     unauthorized(freed, "corp", "current root ancestor");
-    tenant.patch("Hierarchy part", held(&[])).await.map(drop)
+    tenant.patch("Hierarchy part", held(&[])).await?;
+    let state = |it: &Value| json!([it["spec"]["parent"], it["metadata"]["deletionTimestamp"]]);
+    admin.sees("Hierarchy part", state, json!(["corp", null])).await
+}
+
+pub async fn subresources(operator: &TestOperator, admin: &User) -> Result<()> {
+    admin.grow(&["corp>side"]).await?;
+    admin.has_depths("side", json!({"corp": 1, "side": 0})).await?;
+    let tenant = granted(operator, admin, "sider", "cluster-admin", &["side"]).await?;
+    let status = async |patch| tenant.patch_subresource("Namespace side", "status", patch).await;
+    let external = json!({EXTERNAL: "tool"});
+    denied(status(annotations(external.clone())).await, 403, "is a child of");
+    denied(tenant.finalize("side", |it| it["metadata"]["annotations"] = external).await, 403, "is a child of");
+    denied(status(labels(json!({tree_label("corp"): null}))).await, 403, "cannot remove tree label");
+    denied(status(labels(json!({INCLUDED: null}))).await, 403, INCLUDED);
+    unauthorized(status(below("home")).await, "corp", "current root ancestor");
+    status(labels(json!({"own": "x"}))).await?;
+
+    unauthorized(tenant.finalize("side", |it| it["spec"] = json!({})).await, "corp", "current root ancestor");
+    tenant.finalize("side", |it| it["spec"]["finalizers"] = json!(["kubernetes", "example.com/own"])).await.map(drop)
+}
+
+async fn external_labels(operator: &TestOperator, admin: &User) -> Result<()> {
+    admin.roots(&["outer", "friend"]).await?;
+    let tenant = granted(operator, admin, "forger", "cluster-admin", &["outer", "friend"]).await?;
+    let claim = async |ancestor, depth| {
+        let metadata = json!({"annotations": {EXTERNAL: "tool"}, "labels": {tree_label(ancestor): depth}});
+        tenant.patch("Namespace outer", json!({"metadata": metadata})).await
+    };
+    let role = "ancestor that a tree label names";
+    unauthorized(claim("corp", "1").await, "corp", role);
+    claim("division", "1").await?;
+    claim("friend", "2").await?;
+    unauthorized(claim("corp", "3").await, "corp", role);
+    // One that its admin has set may stay, but not change.
+    admin.patch("Namespace outer", labels(json!({tree_label("corp"): "3"}))).await?;
+    claim("division", "4").await?;
+    unauthorized(claim("corp", "1").await, "corp", role);
+    Ok(())
 }
 
 async fn annotation(operator: &TestOperator, admin: &User) -> Result<()> {

@@ -1,14 +1,19 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Kubectl, is_ready_for, pinned};
+use super::{Kubectl, is_ready_for, list_types, pinned};
 use crate::rig::*;
 
 pub async fn readiness(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     admin.roots(&["shop"]).await?;
     kubectl.grant("sam", "shop").await?;
     admin.create("Secret shop/key", json!({})).await?;
+    // Ready does not wait for a source that the manager has not seen.
+    admin.grow(&["shop>stall"]).await?;
+    admin.inherits("Secret stall/key", "shop").await?;
+    admin.inherits("RoleBinding stall/sam", "shop").await?;
     kubectl.run("hns create cart -n shop --wait --as sam").await?;
+    assert_eq!(admin.get("Hierarchy cart").await?["spec"]["parent"], "shop");
     for copy in ["Secret cart/key", "RoleBinding cart/sam"] {
         assert_eq!(admin.get(copy).await?["metadata"]["labels"][INHERITED_FROM], "shop");
     }
@@ -41,10 +46,28 @@ pub async fn readiness(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     let unchecked = User::named(kubectl.0, &kubectl.0.user()).await?;
     unchecked.set_parent("shop", "nowhere").await?;
     is_ready_for(admin, "shop/till", "AncestorHaltActivities").await?;
+    let generation = async || anyhow::Ok(admin.get("Anchor shop/till").await?["metadata"]["generation"].as_i64());
+    let halted_at = generation().await?;
+    admin.create("ConfigMap shop/meanwhile", pinned(true)).await?;
+    // This one's event shows that the manager has seen both.
+    admin.create("ConfigMap shop/marker", held(true)).await?;
+    admin.has_event("shop", "marker", "CannotPropagateObject", "finalizers").await?;
+    idle(kubectl.0).await?;
     admin.set_parent("shop", "").await?;
+    is_ready_for(admin, "shop/till", "CopyRefused").await?;
+    assert_eq!(generation().await?, halted_at.map(|it| it + 1), "it was not ready in between");
+
+    for (mode, reason) in [("AllowPropagate", "CopiesInPlace"), ("Propagate", "CopyRefused")] {
+        list_types(admin, mode).await?;
+        is_ready_for(admin, "shop/till", reason).await?;
+    }
+    admin.delete("ConfigMap shop/meanwhile").await?;
     is_ready_for(admin, "shop/till", "CopiesInPlace").await?;
+
+    admin.create("Secret late/hold", held(true)).await?;
     admin.delete("Anchor shop/late").await?;
-    is_ready_for(admin, "shop/late", "SubnamespaceTerminating").await
+    is_ready_for(admin, "shop/late", "SubnamespaceTerminating").await?;
+    admin.patch("Secret late/hold", held(false)).await.map(drop)
 }
 
 pub async fn names(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
@@ -54,12 +77,9 @@ pub async fn names(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     kubectl.fails("hns set firm --name-pattern a)|(b", "not a regular expression").await?;
     kubectl.run("hns set firm --name-pattern {parent}-[a-z]+").await?;
     kubectl.comes_to_say("hns describe firm", &["  Subnamespace Name Pattern: {parent}-[a-z]+\n"]).await?;
-    let stray = kubectl.0.kubeconfig().with_extension("stray.json");
-    let anchor =
-        json!({"apiVersion": "hnc.x-k8s.io/v1alpha2", "kind": "SubnamespaceAnchor", "metadata": {"name": "stray"}});
-    std::fs::write(&stray, anchor.to_string())?;
+    let stray = kubectl.trial(json!({"name": "stray", "namespace": "unit"}), "una")?;
     let rule = "\"stray\" must match `unit-[a-z]+`, as \"firm\" requires";
-    kubectl.comes_to_say(&format!("create -f {} -n unit --dry-run=server --as una", stray.display()), &[rule]).await?;
+    kubectl.comes_to_say(&stray, &[rule]).await?;
 
     // A pattern lower down adds to the root's, and leaving the tree is not the tenant's to do.
     kubectl.run("hns set unit --name-pattern .* --as una").await?;
@@ -78,9 +98,7 @@ pub async fn names(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     admin.patch("Anchor firm/elder", labels(json!({"own": "x"}))).await?;
     is_ready_for(admin, "firm/elder", "CopiesInPlace").await?;
     kubectl.run("hns set firm --name-pattern=").await?;
-    kubectl
-        .comes_to_say(&format!("create -f {} -n unit --dry-run=server --as una", stray.display()), &["created"])
-        .await
+    kubectl.comes_to_say(&stray, &["created"]).await
 }
 
 /// A subnamespace is made a full one and goes to another tree, and its anchor is forgotten.

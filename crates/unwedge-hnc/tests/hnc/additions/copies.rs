@@ -2,7 +2,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use unwedge_testkit::{TestOperator, until};
 
-use super::Kubectl;
+use super::{Kubectl, is_ready_for, pinned};
 use crate::rig::*;
 
 pub async fn all(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
@@ -12,7 +12,25 @@ pub async fn all(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     opt_in_roles(kubectl, admin).await?;
     marks(kubectl, admin).await?;
     services(kubectl, admin).await?;
-    workloads(kubectl).await
+    workloads(kubectl).await?;
+    users_own(kubectl, admin).await
+}
+
+/// As HNC leaves them: each below a source of its name, which could not be written over it.
+async fn users_own(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
+    for (kind, name, create) in
+        [("service", "mine", "service clusterip mine --tcp=80"), ("job", "ours", "job ours --image=none")]
+    {
+        kubectl.run(&format!("create {create} -n low --as lou")).await?;
+        kubectl.run(&format!("create {create} -n top --as {}", kubectl.0.user())).await?;
+        admin.has_event("low", name, "CannotUpdateObject", "is a user's own").await?;
+        is_ready_for(admin, "top/low", "CopyRefused").await?;
+        kubectl.run(&format!("delete {kind} {name} -n top")).await?;
+        is_ready_for(admin, "top/low", "CopiesInPlace").await?;
+        let own = kubectl.run(&format!("get {kind} {name} -n low -o json")).await?;
+        assert!(!own.contains(INHERITED_FROM), "{own}");
+    }
+    Ok(())
 }
 
 async fn opt_in_roles(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
@@ -75,6 +93,7 @@ async fn services(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
 async fn workloads(kubectl: &Kubectl<'_>) -> Result<()> {
     kubectl.run("create job once -n top --image=none").await?;
     kubectl.run("create deployment server -n top --image=none --replicas=0").await?;
+    kubectl.comes_to_say("get jobs,deployments -n low", &["once", "server"]).await?;
     kubectl.run("label job/once deployment/server -n top round=2").await?;
     kubectl.comes_to_say("get jobs,deployments -n low -l round=2", &["once", "server"]).await
 }
@@ -93,6 +112,8 @@ pub async fn after_an_outage(operator: &TestOperator, admin: &User) -> Result<()
         admin.inherits(&format!("{kind} low/sealed"), "top").await?;
     }
     admin.has("Service low/sealed", "/spec/clusterIP", json!("None")).await?;
+    admin.create("ConfigMap shop/frozen", sealed("old")).await?;
+    admin.inherits("ConfigMap till/frozen", "shop").await?;
     admin.create("RoleBinding top/before", binding("view", "eve")).await?;
     admin.inherits("RoleBinding low/before", "top").await?;
     operator.stop().await?;
@@ -101,6 +122,9 @@ pub async fn after_an_outage(operator: &TestOperator, admin: &User) -> Result<()
         unchecked.delete(&format!("{kind} top/sealed")).await?;
         unchecked.create(&format!("{kind} top/sealed"), new.clone()).await?;
     }
+    unchecked.delete("ConfigMap shop/frozen").await?;
+    unchecked.create("ConfigMap shop/frozen", sealed("new")).await?;
+    unchecked.patch("ConfigMap shop/frozen", pinned(true)).await?;
 
     let flags = [
         "--managed-namespace-label=team",
@@ -113,6 +137,10 @@ pub async fn after_an_outage(operator: &TestOperator, admin: &User) -> Result<()
     for (kind, _, new) in &cases[..2] {
         admin.has(&format!("{kind} low/sealed"), "/data", new["data"].clone()).await?;
     }
+    admin.has_event("till", "frozen", "CannotUpdateObject", "it is pinned").await?;
+    assert_eq!(admin.get("ConfigMap till/frozen").await?["data"]["key"], "old", "it stays until a new one is admitted");
+    unchecked.patch("ConfigMap shop/frozen", pinned(false)).await?;
+    admin.has("ConfigMap till/frozen", "/data/key", json!("new")).await?;
     let has_address = |it: &Value| json!(it["spec"]["clusterIP"].as_str().is_some_and(|it| it != "None"));
     admin.sees("Service low/sealed", has_address, json!(true)).await?;
     admin.gone("Role low/shared").await?;

@@ -65,6 +65,14 @@ impl Kubectl<'_> {
         .await
     }
 
+    /// The command that asks the server whether it would create an anchor.
+    fn trial(&self, metadata: Value, user: &str) -> Result<String> {
+        let file = self.0.kubeconfig().with_extension("anchor.json");
+        let anchor = json!({"apiVersion": "hnc.x-k8s.io/v1alpha2", "kind": "SubnamespaceAnchor", "metadata": metadata});
+        std::fs::write(&file, anchor.to_string())?;
+        Ok(format!("create -f {} --dry-run=server --as {user}", file.display()))
+    }
+
     /// Makes the user an `admin` of a namespace, and so of its descendants.
     async fn grant(&self, user: &str, namespace: &str) -> Result<()> {
         self.run(&format!("create rolebinding {user} -n {namespace} --clusterrole=admin --user={user}")).await?;
@@ -75,6 +83,12 @@ impl Kubectl<'_> {
 
 fn pinned(is_pinned: bool) -> Value {
     labels(json!({"pin": is_pinned.then_some("")}))
+}
+
+async fn list_types(admin: &User, mode_of_config_maps: &str) -> Result<()> {
+    let mut types = Vec::from(["secrets", "services", "jobs", "deployments"].map(|it| json!({"resource": it})));
+    types.insert(0, json!({"resource": "configmaps", "mode": mode_of_config_maps}));
+    admin.configure(json!(types)).await.map(drop)
 }
 
 /// Waits for the reason of an anchor's `Ready`, at its present generation.
@@ -94,8 +108,7 @@ async fn what_hncs_users_asked_for_works() -> Result<()> {
     let builder = flags.into_iter().fold(manager(), |it, flag| it.flag(flag));
     let (mut operator, admin) = start(builder.run_flag("--lease-duration=3s").controller_manager()).await?;
     operator.plane().apply(PINS).await?;
-    let types = ["configmaps", "secrets", "services", "jobs", "deployments"];
-    admin.configure(types.map(|resource| json!({"resource": resource})).into_iter().collect()).await?;
+    list_types(&admin, "Propagate").await?;
     guards(&operator, "deployments").await?;
     let kubectl = Kubectl(&operator);
     admin.roots(&["probe"]).await?;

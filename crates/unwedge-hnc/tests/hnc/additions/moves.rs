@@ -6,6 +6,7 @@ use super::{Kubectl, is_ready_for, pinned};
 use crate::rig::*;
 
 const MOVE_FROM: &str = "hnc.x-k8s.io/move-from";
+const TRACKED: &str = "app.kubernetes.io/instance";
 
 /// Waits until `app` hangs below `parent` alone, with all that it had.
 async fn is_whole_below(admin: &User, parent: &str, other: &str) -> Result<()> {
@@ -14,6 +15,7 @@ async fn is_whole_below(admin: &User, parent: &str, other: &str) -> Result<()> {
     admin.has_depths("app-db", json!({"corp": 3, parent: 2, "app": 1, "app-db": 0})).await?;
     let anchor = admin.get(&format!("Anchor {parent}/app")).await?;
     assert_eq!(anchor["metadata"]["labels"]["own"], "label");
+    assert_eq!(anchor["metadata"]["labels"][TRACKED], Value::Null, "Argo CD would prune the anchor");
     assert_eq!(anchor["metadata"]["annotations"], json!({"own": "note"}));
     assert_eq!(anchor["spec"], json!({"labels": [{"key": "team", "value": "x"}]}));
     let namespace = admin.get("Namespace app").await?;
@@ -25,7 +27,10 @@ async fn is_whole_below(admin: &User, parent: &str, other: &str) -> Result<()> {
 pub async fn all(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     admin.roots(&["corp"]).await?;
     admin.grow(&["corp/east", "corp/west"]).await?;
-    let metadata = json!({"labels": {"own": "label"}, "annotations": {"own": "note"}});
+    let metadata = json!({
+        "labels": {"own": "label", TRACKED: "a"},
+        "annotations": {"own": "note", "argocd.argoproj.io/tracking-id": "a"},
+    });
     let spec = json!({"labels": [{"key": "team", "value": "x"}]});
     let old = admin.create("Anchor east/app", json!({"metadata": metadata, "spec": spec})).await?;
     is_ready_for(admin, "east/app", "CopiesInPlace").await?;
@@ -54,10 +59,12 @@ pub async fn all(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     kubectl.fails("hns move app --to west --as cora", "in the state Conflict; delete that first").await?;
     kubectl.run("delete subns app -n west").await?;
     admin.create("Secret app-db/western", json!({})).await?;
-    idle(kubectl.0).await?;
+    let trial =
+        kubectl.trial(json!({"name": "app", "namespace": "west", "annotations": {MOVE_FROM: origin}}), "cora")?;
+    kubectl.comes_to_say(&trial, &["Secret app-db/western"]).await?;
     kubectl.fails("hns move app --to west --as cora", "Secret app-db/western").await?;
     admin.delete("Secret app-db/western").await?;
-    idle(kubectl.0).await?;
+    kubectl.comes_to_say(&trial, &["created (server dry run)"]).await?;
 
     kubectl.run("hns move app --to west --wait --as cora").await?;
     assert_eq!(admin.get("Secret app/eastern").await?, Value::Null);
@@ -66,14 +73,56 @@ pub async fn all(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     kubectl.comes_to_say("hns move app -p west --as cora", &["is already west; unchanged"]).await?;
 
     // Called off after the namespace has changed hands, where deleting an anchor would otherwise delete it.
-    admin.set("app", json!({"allowCascadingDeletion": true})).await?;
     admin.patch("Anchor west/app", pinned(true)).await?;
-    kubectl.fails("hns move app --to east --timeout 0 --as cora", "has not moved").await?;
-    is_ready_for(admin, "east/app", "MoveRefused").await?;
-    assert_eq!(admin.get("Namespace app").await?["metadata"]["annotations"][SUBNAMESPACE_OF], "east");
-    kubectl.run("delete subns app -n east --as cora").await?;
+    for may_cascade in [false, true] {
+        admin.set("app", json!({"allowCascadingDeletion": may_cascade})).await?;
+        stall(kubectl, admin, "east", "app").await?;
+        admin.has("Hierarchy app", "/spec/parent", json!("east")).await?;
+        kubectl.run("delete subns app -n east --as cora").await?;
+        admin.has("Hierarchy app", "/spec/parent", json!("west")).await?;
+        is_ready_for(admin, "west/app", "CopiesInPlace").await?;
+    }
     admin.patch("Anchor west/app", pinned(false)).await?;
-    is_whole_below(admin, "west", "east").await
+    is_whole_below(admin, "west", "east").await?;
+    parents_that_change(kubectl, admin, &unchecked).await
+}
+
+/// Begins a move that a pin stops.
+async fn stall(kubectl: &Kubectl<'_>, admin: &User, parent: &str, child: &str) -> Result<()> {
+    kubectl.comes_to_say(&format!("hns move {child} --to {parent} --timeout 0 --as cora"), &["has not moved"]).await?;
+    is_ready_for(admin, &format!("{parent}/{child}"), "MoveRefused").await
+}
+
+async fn parents_that_change(kubectl: &Kubectl<'_>, admin: &User, unchecked: &User) -> Result<()> {
+    admin.grow(&["corp/north", "north/kit", "corp/pier", "corp>dock"]).await?;
+    let cora = User::named(kubectl.0, "cora").await?;
+    let state = |it: &Value| json!([it["metadata"]["annotations"][SUBNAMESPACE_OF], it["status"]["phase"]]);
+
+    admin.patch("Namespace kit", pinned(true)).await?;
+    for (parent, holder, user) in [("pier", "Anchor corp/pier", &cora), ("dock", "Namespace dock", admin)] {
+        stall(kubectl, admin, parent, "kit").await?;
+        denied(user.delete(holder).await, 403, "are being moved into");
+        kubectl.run(&format!("delete subns kit -n {parent} --as cora")).await?;
+    }
+    admin.patch("Namespace kit", pinned(false)).await?;
+
+    // A deletion of the new parent that admission has passed a moment before the move began.
+    admin.patch("Anchor north/kit", pinned(true)).await?;
+    stall(kubectl, admin, "dock", "kit").await?;
+    unchecked.delete("Namespace dock").await?;
+    admin.patch("Anchor north/kit", pinned(false)).await?;
+    admin.gone("Anchor dock/kit").await?;
+    admin.sees("Namespace kit", state, json!(["north", "Active"])).await?;
+    admin.has("Hierarchy kit", "/spec/parent", json!("north")).await?;
+    is_ready_for(admin, "north/kit", "CopiesInPlace").await?;
+
+    // The way back would close a cycle.
+    admin.patch("Anchor north/kit", pinned(true)).await?;
+    stall(kubectl, admin, "pier", "kit").await?;
+    unchecked.patch("Namespace north", annotations(json!({SUBNAMESPACE_OF: "kit"}))).await?;
+    kubectl.run("delete subns kit -n pier --as cora").await?;
+    assert_eq!(state(&admin.get("Namespace kit").await?), json!(["pier", "Active"]));
+    admin.has_reasons("Hierarchy kit", &["SubnamespaceAnchorMissing"]).await
 }
 
 pub async fn across_a_crash(operator: &mut TestOperator, admin: &User) -> Result<()> {
