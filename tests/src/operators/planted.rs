@@ -65,6 +65,12 @@ impl Reconciler for Planted {
                 self.put(cx, "first", if left.is_some() { "green" } else { "ripe" }).await?;
                 return Ok(left.map_or(Outcome::Done, Outcome::Again));
             }
+            // Only a process that did not make the child writes at every look at the clock.
+            "restless" if is_there && self.made.get().is_some() => {}
+            "restless" if !is_there => {
+                self.made.get_or_init(Instant::now);
+                self.put(cx, "first", "calm").await?;
+            }
             "dice" if is_there => {}
             "dice" => self.put(cx, "first", &fastrand::u64(..).to_string()).await?,
             // It writes at every look at the clock.

@@ -89,5 +89,7 @@ async fn an_ignored_field_or_a_passing_state_is_no_difference_but_endless_writin
     assert!(report.passed(), "{report}");
     let details = ["writing does not stop", "update of configmaps default/first"];
     assert_caught(&ignoring("clock").await?, Check::Clean, "with no fault", "create", &details);
+    let kill = r#"killed after the create of configmaps default/first in "create""#;
+    assert_caught(&ignoring("restless").await?, Check::Kill, kill, "create", &details);
     Ok(())
 }

@@ -26,7 +26,9 @@ impl Source {
     pub fn git(url: &str, commit: Option<&str>) -> Result<Self> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "https" | "http" | "ssh" | "git" | "file"));
         let url = url.context("cargo needs a whole URL: https://HOST/PATH, ssh://git@HOST/PATH or file:///PATH")?;
-        ensure!(url.password().is_none(), "the URL's password would go into Cargo.toml; use git's credential helper");
+        // Over HTTP, a user name alone is usually a token.
+        let has_secret = url.password().is_some() || (url.scheme().starts_with("http") && !url.username().is_empty());
+        ensure!(!has_secret, "the URL's credentials would go into Cargo.toml; use git's credential helper");
         Ok(Self::Git { url, commit: commit.map(Into::into) })
     }
 

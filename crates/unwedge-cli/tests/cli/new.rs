@@ -94,6 +94,7 @@ async fn bad_input_is_refused_and_nothing_is_written() -> Result<()> {
         (&["stdout"], "cannot use stdout as a folder"),
         (&["shop", "--git=git@git.invalid:unwedge"], "ssh://git@HOST/PATH"),
         (&["shop", "--git=https://me:word@git.invalid/unwedge"], "credential helper"),
+        (&["shop", "--git=https://token@git.invalid/unwedge"], "credential helper"),
         (&["shop", "--path=nowhere"], "cannot find nowhere"),
         (&["shop", "--path=used"], "used is no checkout of unwedge"),
         (&["shop", "--path=used", "--git=file:///unwedge"], "cannot be used with"),

@@ -1,6 +1,10 @@
 //! One run of the scenario.
 
-use std::{collections::BTreeMap, slice::from_ref, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    slice::from_ref,
+    time::Duration,
+};
 
 use anyhow::{Error, Result, bail};
 use tokio::time::{Instant, sleep};
@@ -57,6 +61,7 @@ pub(super) struct Reference {
     checkpoints: Vec<Checkpoint>,
     /// For some steps, by index, the state once the passes that were planned have run.
     later: BTreeMap<usize, Checkpoint>,
+    looked_further: BTreeSet<usize>,
     /// The number of events of each watched type.
     pub watched: BTreeMap<String, usize>,
 }
@@ -113,7 +118,7 @@ impl Stage {
         }
         let watched = self.tap.traffic().watched.clone();
         self.end().await?;
-        Ok(Ok(Reference { checkpoints, later: BTreeMap::new(), watched }))
+        Ok(Ok(Reference { checkpoints, later: BTreeMap::new(), looked_further: BTreeSet::new(), watched }))
     }
 
     pub async fn replay(&mut self, fault: &Fault, reference: &mut Reference) -> Result<Verdict> {
@@ -132,7 +137,7 @@ impl Stage {
 
     /// Runs cleanly to the end of a step, and waits for the passes that are planned. True if that shows a new state.
     async fn look_further(&mut self, last: usize, reference: &mut Reference) -> Result<bool> {
-        if !std::mem::take(&mut reference.checkpoints[last].is_passing) {
+        if !reference.checkpoints[last].is_passing || !reference.looked_further.insert(last) {
             return Ok(false);
         }
         self.begin().await?;
@@ -248,7 +253,11 @@ impl Stage {
             if self.tap.traffic().is_cut_off {
                 continue;
             } else if is_same {
-                return Ok(checkpoint);
+                // A pass that only this run plans may be the start of endless writing.
+                match wait.until_planned(&status).filter(|_| clean.last().is_none_or(|clean| !clean.is_passing)) {
+                    Some(left) => sleep(left).await,
+                    None => return Ok(checkpoint),
+                }
             } else if wait.quiet < CERTAIN {
                 wait.quiet = CERTAIN.min(wait.quiet * 2);
             } else if let Some(left) = wait.until_planned(&status) {

@@ -158,3 +158,12 @@ async fn life_of_a_release(chart: &Chart) -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_flag_beside_the_chart_is_not_offered_as_a_value() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    operator("scripted").manifests(&[&format!("--chart={}", folder.path().display()), "--watch-namespaces=a"]).await?;
+    let values = std::fs::read_to_string(folder.path().join("values.yaml"))?;
+    assert!(values.contains("namespacedRbac:") && !values.contains("watchNamespaces:"), "{values}");
+    Ok(())
+}

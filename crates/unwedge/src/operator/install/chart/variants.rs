@@ -76,7 +76,10 @@ impl Variants {
         }
         // Those that this operator refuses, or that its command line has settled, are not offered.
         let mut switches = Vec::new();
-        for switch in Switch::of_every_operator() {
+        let given: Vec<_> =
+            env::args_os().map(|arg| arg.to_string_lossy().into_owned()).chain(flags.to_vec()).collect();
+        let is_given = |switch: &Switch| given.iter().any(|arg| arg.split('=').next() == Some(&switch.flag));
+        for switch in Switch::of_every_operator().into_iter().filter(|switch| !is_given(switch)) {
             if let Some(objects) = run(flags, switches.iter().chain([&switch])).await?.ok().filter(|it| *it != last) {
                 last = objects;
                 switches.push(switch);
