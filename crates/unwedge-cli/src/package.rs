@@ -27,7 +27,10 @@ pub struct Selection {
     /// A file or folder of objects to apply [default: the package's samples/]
     #[arg(long, value_name = "PATH")]
     samples: Option<PathBuf>,
-    /// Flags for the operator's `run`
+    /// A flag for the operator's `manifests` as well as its `run`, such as --watch-namespaces=a; may be repeated
+    #[arg(long = "flag", value_name = "FLAG", allow_hyphen_values = true)]
+    flags: Vec<String>,
+    /// Flags for the operator's `run` alone
     #[arg(last = true, value_name = "RUN_FLAGS")]
     run_flags: Vec<String>,
 }
@@ -74,6 +77,7 @@ impl Selection {
         let program = Program { package: package.clone(), name: program.into(), release: self.release };
         let compiled = program.compile().await?;
         let operator = TestOperator::builder(&compiled.executable).quiet();
+        let operator = self.flags.into_iter().fold(operator, OperatorBuilder::flag);
         Ok(Built {
             operator: self.run_flags.into_iter().fold(operator, OperatorBuilder::run_flag),
             samples,

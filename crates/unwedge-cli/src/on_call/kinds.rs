@@ -29,6 +29,7 @@ impl Kind {
         Self::among(&[core.items, named.items].concat(), typed)
     }
 
+    /// Only a type whose objects can be read by name counts, since an aggregated API may repeat others' names for its lists.
     /// A full name beats a short one, and the core group beats the rest. Any other tie is refused.
     fn among(groups: &[APIGroupDiscovery], typed: &str) -> Result<Self> {
         let lower = typed.to_lowercase();
@@ -40,7 +41,8 @@ impl Kind {
             found.extend(group.versions.iter().find_map(|served| {
                 let version = served.version.as_deref()?;
                 let is_there = ["", name, format!("{version}.{name}").trim_end_matches('.')].contains(&place);
-                let matches = served.resources.iter().filter(|_| is_there);
+                let matches =
+                    served.resources.iter().filter(|it| is_there && it.verbs.iter().any(|verb| verb == "get"));
                 let matches = matches.filter_map(|resource| Self::matching(resource, name, version, word));
                 matches.min_by_key(|(rank, _)| *rank)
             }));
@@ -89,7 +91,9 @@ mod tests {
     #[test]
     fn a_type_is_found_however_it_is_written_and_a_tie_is_refused() {
         let group = |name: &str, kind: &str, plural: &str, short: &str| {
-            let resource = json!({"resource": plural, "responseKind": {"kind": kind}, "shortNames": [short]});
+            let verbs = if name == "lists.io" { ["list"] } else { ["get"] };
+            let resource =
+                json!({"resource": plural, "responseKind": {"kind": kind}, "shortNames": [short], "verbs": verbs});
             let versions = ["v2", "v1"].map(|version| json!({"version": version, "resources": [resource]}));
             serde_json::from_value(json!({"metadata": {"name": name}, "versions": versions})).unwrap()
         };
@@ -99,6 +103,7 @@ mod tests {
             group("a.io", "Mouse", "mice", "cat"),
             group("b.io", "Cat", "cats", "m"),
             group("c.io", "Mouse", "mice", "ms"),
+            group("lists.io", "Mouse", "c.io.mice", "ms"),
         ];
         let find = |typed| Kind::among(&groups, typed).map(|kind| (kind.name(), kind.resource.version));
         let cases = [

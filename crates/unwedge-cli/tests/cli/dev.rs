@@ -28,9 +28,9 @@ async fn once_settles_the_samples_of_the_package_in_this_folder() -> Result<()> 
 
 #[tokio::test]
 async fn webhooks_are_wired_up_before_the_samples_are_applied() -> Result<()> {
-    let ended = Desk::new()?.run(&["dev", "-p", "cron", "--once"]).await?;
+    let ended = Desk::new()?.run(&["dev", "-p", "cron", "--once", "--flag", "--name=timer"]).await?;
     assert_eq!(ended.code, Some(0), "{ended:#?}");
-    for line in ["Its webhooks are called through 127.0.0.1:", "2 done, 0 waiting"] {
+    for line in ["Its webhooks are called through 127.0.0.1:", "serviceaccount:timer:timer", "2 done, 0 waiting"] {
         assert!(ended.stdout.contains(line), "{ended:#?}");
     }
     Ok(())

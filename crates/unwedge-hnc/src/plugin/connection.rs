@@ -12,8 +12,10 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection, as for kubectl")]
 pub struct Connection {
+    /// The namespace to work in
     #[arg(long, short, global = true)]
     pub namespace: Option<String>,
+    /// How long to wait for each answer, such as 30s or 2m. Default: 60s
     #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     pub request_timeout: Option<Duration>,
     #[command(flatten)]

@@ -43,7 +43,8 @@ pub fn write(forest: &impl Forest, name: &str, old: &HierarchySpec, new: &Hierar
     if let Some(owner) = node.namespace.subnamespace_of() {
         let asked = &new.parent;
         return conflict(format!(
-            "illegal parent: cannot set the parent of {name:?} to {asked:?} because it's a subnamespace of {owner:?}"
+            "illegal parent: cannot set the parent of {name:?} to {asked:?} because it's a subnamespace of {owner:?}; \
+             use `kubectl hns move`"
         ));
     }
     let proposed = new.parent().map(|parent| proposed_parent(forest, name, parent)).transpose()?;
