@@ -118,8 +118,8 @@ fn operator(flags: &Flags) -> Operator {
         c.concurrency(workers);
         hierarchy::Hierarchies::new(c, &shared.get())
     });
-    let shared = later.clone();
-    op.controller(anchors::CONTROLLER, move |c| anchors::Anchors::new(c, &shared.get()));
+    let (shared, has_quotas) = (later.clone(), flags.enable_hrq);
+    op.controller(anchors::CONTROLLER, move |c| anchors::Anchors::new(c, &shared.get(), has_quotas));
     for r#type in Type::enforced() {
         let (shared, mode) = (later.clone(), flags.policy.rbac_mode(&r#type.plural));
         if mode == Mode::Ignore {

@@ -37,6 +37,11 @@ enum Notation {
 }
 
 impl Quantity {
+    /// Without its fraction. None if it is negative or too large.
+    pub fn whole(self) -> Option<u64> {
+        u64::try_from(self.nanos / ONE).ok()
+    }
+
     /// As the server rounds the limits of a ResourceQuota.
     pub fn rounded_up_to_thousandths(self) -> Self {
         Self { nanos: self.nanos.signum() * ((self.nanos.abs() + MILLI - 1) / MILLI * MILLI), ..self }

@@ -142,7 +142,13 @@ async fn watches(admin: &User) -> Result<()> {
     assert_eq!(objects.tells(&["MODIFIED guest/g"]).await?["data"]["k"], "v");
     admin.roots(&["later"]).await?;
     admin.create("ConfigMap later/first", json!({})).await?;
-    absent.tells(&["ADDED later/first"]).await.map(drop)
+    absent.tells(&["ADDED later/first"]).await?;
+
+    // One that ends with the subtree unchanged does not make its client list again.
+    let mut brief = Watch::open(admin, "/namespaces/later/configmaps?watch=1&timeoutSeconds=1", JSON).await?;
+    brief.tells(&["ADDED later/first"]).await?;
+    assert_eq!(timeout(PATIENCE, brief.0.try_next()).await??, None);
+    Ok(())
 }
 
 async fn plugin(operator: &TestOperator, admin: &User) -> Result<()> {

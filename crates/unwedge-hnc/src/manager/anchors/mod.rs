@@ -12,6 +12,7 @@ use unwedge::{Cached, Context, ErrorContext, Handler, Outcome, Reader, Result, S
 use super::{
     Shared, finalizers,
     propagation::is_refusal,
+    quotas::Meter,
     server::{Server, behind},
     types::Registry,
     view::{Indexes, View},
@@ -29,6 +30,7 @@ pub struct Anchors {
     view: View,
     indexes: Indexes,
     registry: Registry,
+    meter: Option<Meter>,
     server: Server,
     config: Reader<HncConfiguration>,
     own: Reader<SubnamespaceAnchor>,
@@ -41,12 +43,13 @@ pub struct Anchors {
 }
 
 impl Anchors {
-    pub fn new(c: &mut Setup, shared: &Shared) -> Self {
+    pub fn new(c: &mut Setup, shared: &Shared, has_quotas: bool) -> Self {
         let (view, own) = (View::for_passes(c, &shared.policy), c.reads(Watch::all()));
         c.follows(&own);
         Self {
             indexes: shared.indexes.clone(),
             registry: shared.registry.clone(),
+            meter: has_quotas.then(|| Meter::new(c)),
             server: Server::new(c, &shared.policy),
             config: c.reads(Watch::<HncConfiguration>::all().wake_if(|old, new| old.spec != new.spec).optional()),
             anchors: c.writes(&own, &["patch", "delete"]),

@@ -1,4 +1,4 @@
-//! Whether an anchor's namespace has its labels and its copies.
+//! Whether an anchor's namespace has its labels, its copies and its quota.
 
 use unwedge::{Context, Outcome, Result};
 
@@ -7,6 +7,7 @@ use crate::{
     api::{AnchorState, CONFIG, HierarchyConfiguration},
     forest::{Nodes, Readiness, Trouble},
     manager::{propagation::Place, types::Resolved},
+    quotas::GENERATED,
 };
 
 pub const TERMINATING: &str = "SubnamespaceTerminating";
@@ -19,6 +20,12 @@ impl Anchors {
         let found = self.readiness(cx, &resolved).and_then(|readiness| {
             // Read last and only once, so that a change of types wakes few anchors.
             let turns_ready = readiness == Readiness::Ready && !anchor.decode()?.was_ready();
+            if let Some(meter) = self.meter.as_ref().filter(|_| turns_ready)
+                && !meter.covers(&self.view, cx, cx.key().name())?
+            {
+                let message = format!("the ResourceQuota {GENERATED} does not enforce the limits above it yet");
+                return Ok(Some(Readiness::Unready("QuotaPending", message)));
+            }
             Ok((!turns_ready || self.is_current(cx, &resolved)?).then_some(readiness))
         });
         let readiness = found.as_ref().ok().cloned().flatten().unwrap_or(Readiness::Pending);

@@ -16,6 +16,7 @@ use crate::listing::Parameters;
 
 /// Events that have come together share the look at their namespace.
 const TOGETHER: usize = 128;
+const CHANGED: &str = "namespaces have joined or left the subtree since that version";
 
 enum Happening {
     Object(String, Item),
@@ -54,11 +55,12 @@ pub async fn begin(source: Source, top: &str, asked: &Parameters, in_cluster: us
     let (listed_at, members) = subtree.names(None).await?;
     let streams_list = asked.is_on("sendInitialEvents");
     let resumed = asked.get("resourceVersion").filter(|version| *version != "0" && !streams_list);
-    if let Some(version) = resumed.filter(|version| number(version) < number(&listed_at)) {
-        // It is unknown once etcd has compacted that version, and for a type that is stored in another etcd.
-        if subtree.names(Some(version)).await.is_ok_and(|(_, then)| then != members) {
-            let expired = status(410, "namespaces have joined or left the subtree since that version; list it again");
-            return Ok(stream::iter([Ok(line("ERROR", &expired))]).boxed());
+    if let Some(version) = resumed.filter(|version| number(version).is_some_and(|it| Some(it) < number(&listed_at))) {
+        match subtree.names(Some(version)).await {
+            Ok((_, then)) if then != members => return Ok(stream::iter([Ok(expired(CHANGED))]).boxed()),
+            // It is unknown once etcd has compacted that version, and for a type that is stored in another etcd.
+            Ok(_) | Err(Failure::Refused(410, _)) => {}
+            Err(failure) => return Err(failure),
         }
     }
     let version = resumed.unwrap_or(&now).to_owned();
@@ -85,7 +87,7 @@ pub async fn begin(source: Source, top: &str, asked: &Parameters, in_cluster: us
         version,
     };
     follower.due.extend(streams_list.then(|| Happening::Bookmark(follower.typed(json!({"metadata": ending})))));
-    Ok(Box::pin(stream::try_unfold(follower, async |mut it| Ok(it.next().await?.map(|piece| (piece, it))))))
+    Ok(Box::pin(stream::unfold(follower, async |mut it| it.next().await.map(|piece| (Ok(piece), it)))))
 }
 
 fn happenings(
@@ -113,8 +115,21 @@ fn line(kind: &str, object: &Value) -> Vec<u8> {
     format!("{{\"type\":{},\"object\":{object}}}\n", json!(kind)).into_bytes()
 }
 
+fn expired(why: &str) -> Vec<u8> {
+    line("ERROR", &status(410, &format!("{why}; list it again")))
+}
+
 impl Follower {
-    async fn next(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+    /// After a failure the client may lack a join or a leave, which resuming would not bring.
+    async fn next(&mut self) -> Option<Vec<u8>> {
+        self.advance().await.unwrap_or_else(|failure| {
+            tracing::warn!("a watch of the subtree of {:?} has failed: {}", self.top, failure.into_error());
+            self.has_ended = true;
+            Some(expired("the watch has lost track of the subtree"))
+        })
+    }
+
+    async fn advance(&mut self) -> Result<Option<Vec<u8>>, Failure> {
         let mut lines = Vec::new();
         while lines.is_empty() && !self.has_ended {
             if let Some((walk, is_known)) = &mut self.walk {
@@ -181,6 +196,11 @@ impl Follower {
             Happening::Bookmark(object) => return Ok(line("BOOKMARK", &object)),
             Happening::End(error) => {
                 self.has_ended = true;
+                // The client would resume from a version after a change that the namespaces' watch has yet to bring.
+                let (_, names) = self.source.subtree(&self.top).names(None).await?;
+                if names != self.members.keys().cloned().collect() {
+                    return Ok(expired(CHANGED));
+                }
                 return Ok(error.map(|status| line("ERROR", &status)).unwrap_or_default());
             }
         }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::{Api, api::Patch};
 use parking_lot::Mutex;
@@ -13,11 +14,13 @@ use tokio::time::{Instant, sleep_until};
 use unwedge::{Cached, Context, Handler, Key, Outcome, Query, Reader, Recorder, Result, Rule, Setup, Watch, Writer};
 
 use super::{
-    Measured, Specs,
+    Measured, Specs, UNENFORCED,
     generated::reference,
     if_same,
     ledgers::{Ledgers, has_won},
-    limits_in, number, replacing, specs,
+    limits_in, number,
+    recounts::{self, Recounts},
+    replacing, specs,
 };
 use crate::{
     api::{self, HierarchicalResourceQuota},
@@ -40,8 +43,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// A large subtree is counted for a tenth of the time.
 const PAUSE_PER_EFFORT: u32 = 10;
 const TRIES: usize = 20;
+const RECOUNTS_AT_ONCE: usize = 8;
 const WORKERS: usize = 32;
-const UNENFORCED: &str = "QuotaNotEnforced";
 
 pub struct Accounts {
     view: View,
@@ -62,6 +65,7 @@ struct Memory {
     next_count: Option<Instant>,
     /// When this leader first saw each claim. No other replica's clock counts.
     claims: BTreeMap<(String, u64), Instant>,
+    recounts: Recounts,
     /// What the last event said.
     faults: Vec<String>,
 }
@@ -72,7 +76,7 @@ impl Accounts {
         let ledgers = Ledgers::new(c);
         c.wakes(&limits, |limit| Ok(Vec::from_iter(limit.key().namespace().map(Key::from))));
         c.wakes(&ledgers.cache, |map| Ok(Vec::from_iter(Ledgers::subject(map.key().name()).map(Key::from))));
-        c.client([Rule::of::<ResourceQuota>(&["patch"]).named(GENERATED)]);
+        c.client([Rule::of::<ResourceQuota>(&["get", "patch"]).named(GENERATED)]);
         c.concurrency(WORKERS);
         if !recount.is_zero() {
             c.resync(recount);
@@ -104,7 +108,8 @@ impl Accounts {
 
     /// Another replica may have learnt of a move before this one.
     async fn add_newcomers(&self, cx: &Context, ledger: &Ledger, count: &mut Count) -> Result<()> {
-        let strangers = Vec::from_iter(ledger.claims().map(|it| it.0).filter(|it| !count.members.contains_key(*it)));
+        let strangers =
+            Vec::from_iter(ledger.rises().map(|it| it.namespace).filter(|it| !count.members.contains_key(*it)));
         for namespace in strangers {
             if self.server.lineage(namespace).await?.is_some_and(|it| it.names().any(|it| it == cx.key().name())) {
                 count.members.insert(namespace.clone(), self.usage(cx, namespace)?);
@@ -133,16 +138,44 @@ impl Accounts {
     }
 
     /// The next count then finds those claims decided.
-    async fn void_old_claims(&self, memory: &Memory) -> Result<()> {
+    async fn void_old_claims(&self, cx: &Context, memory: &Memory) -> Result<()> {
         let mut result = Ok(());
         for ((namespace, version), _) in memory.claims.iter().filter(|(_, seen)| seen.elapsed() >= CLAIMS_LAST) {
-            let (quotas, version) = (Api::<ResourceQuota>::namespaced(self.server.client.clone(), namespace), version);
-            let version = version.to_string();
-            let patch =
-                Patch::Merge(json!({"metadata": {"resourceVersion": version, "annotations": {VOIDED: version}}}));
-            result = result.and(has_won(quotas.patch_metadata(GENERATED, &Default::default(), &patch).await).map(drop));
+            result = result.and(self.void(cx.key().name(), namespace, *version).await);
         }
         result
+    }
+
+    async fn void(&self, top: &str, namespace: &str, version: u64) -> Result<()> {
+        let (quotas, text) =
+            (Api::<ResourceQuota>::namespaced(self.server.client.clone(), namespace), version.to_string());
+        let patch = Patch::Merge(json!({"metadata": {"resourceVersion": text, "annotations": {VOIDED: text}}}));
+        if has_won(quotas.patch_metadata(GENERATED, &Default::default(), &patch).await)? {
+            return Ok(());
+        }
+        let live = quotas.get_metadata_opt(GENERATED).await?.and_then(|it| it.metadata.resource_version);
+        // No count would ever decide a claim for a version that is yet to come.
+        if live.as_deref().map(number).transpose()?.is_none_or(|live| live < version) {
+            let stored = self.ledgers.read(top).await?;
+            let mut ledger = stored.ledger.clone();
+            ledger.strike(namespace, version);
+            if ledger != stored.ledger {
+                self.ledgers.swap(top, &stored, &ledger).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns when the next is due.
+    async fn ask_for_recounts(&self, cx: &Context, ledger: &Ledger, memory: &mut Memory) -> Result<Option<Instant>> {
+        let (due, next) = memory.recounts.due(cx, &self.quotas, ledger)?;
+        if !due.is_empty() {
+            cx.note_new_work();
+        }
+        let client = &self.server.client;
+        let ask = |(namespace, version): (String, u64)| async move { recounts::ask(client, &namespace, version).await };
+        let asked: Vec<Result<()>> = stream::iter(due).map(ask).buffer_unordered(RECOUNTS_AT_ONCE).collect().await;
+        asked.into_iter().collect::<Result<()>>().map(|()| next)
     }
 
     /// Returns what is wrong with it.
@@ -176,7 +209,8 @@ impl Accounts {
         };
         let claims = ledger.claims().map(|(namespace, version)| (namespace.clone(), version));
         memory.claims = claims.map(|it| (it.clone(), memory.claims.get(&it).copied().unwrap_or(begun))).collect();
-        let voided = self.void_old_claims(memory).await;
+        let voided = self.void_old_claims(cx, memory).await;
+        let next_recount = self.ask_for_recounts(cx, &ledger, memory).await;
 
         let mut faults = Vec::new();
         for found in self.limits.list(cx, Query::in_namespace(cx.key().name()))? {
@@ -189,8 +223,9 @@ impl Accounts {
         memory.faults = faults;
         voided?;
         // The claims go first, since a pass that waits cannot say when to look again.
-        Ok(match (memory.claims.values().min(), memory.faults.first()) {
-            (Some(seen), _) => Outcome::Again(CLAIMS_LAST.saturating_sub(seen.elapsed()).max(LEAST_PAUSE)),
+        let next = memory.claims.values().map(|seen| *seen + CLAIMS_LAST).chain(next_recount?).min();
+        Ok(match (next, memory.faults.first()) {
+            (Some(next), _) => Outcome::Again(next.saturating_duration_since(Instant::now()).max(LEAST_PAUSE)),
             (_, Some(fault)) => Outcome::waiting(UNENFORCED, fault),
             _ => Outcome::Done,
         })

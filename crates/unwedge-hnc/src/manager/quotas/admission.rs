@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -16,16 +17,16 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use unwedge::{
-    Context, Error, Result, Rule, Setup,
+    Context, Error, Key, Reader, Result, Rule, Setup, Watch,
     webhook::{Request, Validator, Verdict},
 };
 
-use super::{Measured, Specs, ledgers::Ledgers, limits_in, specs};
+use super::{HASH, Measured, Specs, ledgers::Ledgers, levels_of, number, specs};
 use crate::{
     api::HierarchicalResourceQuota,
     forest::{Lineage, Nodes},
     manager::{Shared, server::Server, view::View},
-    quotas::{Amounts, GENERATED, Limit, Refusal, Update, minimum},
+    quotas::{GENERATED, Level, Limit, Refusal, Update, hash},
 };
 
 /// The user of the API server's own quota admission.
@@ -36,13 +37,12 @@ const LOOK_AGAIN: Duration = Duration::from_millis(200);
 /// How long a failure shows as a problem, unless a booking succeeds.
 const REMEMBERED: Duration = Duration::from_secs(60);
 
-/// A namespace that has limits.
-type Level = (String, Vec<Limit>);
 type Answer = Result<(), Refusal>;
 
 pub(super) struct Booking {
     view: View,
     specs: Specs,
+    quotas: Reader<Measured>,
     server: Server,
     ledgers: Ledgers,
     desks: Mutex<HashMap<String, Weak<Desk>>>,
@@ -71,10 +71,14 @@ impl Booking {
             let recent = checked.lock().clone().filter(|(at, _)| at.elapsed() < REMEMBERED);
             std::future::ready(recent.map_or(Ok(()), |(_, why)| Err(Error::new(why).reason("CannotBook"))))
         });
-        c.client([Rule::of::<HierarchicalResourceQuota>(&["list"])]);
+        c.client([
+            Rule::of::<HierarchicalResourceQuota>(&["list"]),
+            Rule::of::<ResourceQuota>(&["get"]).named(GENERATED),
+        ]);
         Self {
             view: shared.view.clone(),
             specs: c.reads(specs()),
+            quotas: c.reads(Watch::<ResourceQuota>::all().named(GENERATED).decode_as().optional()),
             server: Server::new(c, &shared.policy),
             ledgers: Ledgers::new(c),
             desks: Mutex::default(),
@@ -83,11 +87,26 @@ impl Booking {
     }
 
     /// None if the caches are broken, or disagree with the limits that the leader gave the quota.
-    fn cached_levels(&self, cx: &Context, namespace: &str, hard: &Amounts) -> Option<Vec<Level>> {
-        let level = |name: &str| Some((name.to_owned(), limits_in(&self.view, &self.specs, cx, name).ok()?));
-        let levels: Vec<Level> =
-            self.view.at(cx).lineage(namespace).ok()??.names().map(level).collect::<Option<_>>()?;
-        (minimum(levels.iter().flat_map(|(_, limits)| limits)) == *hard).then_some(levels)
+    fn cached_levels(&self, cx: &Context, ask: &Ask) -> Option<Vec<Level>> {
+        let lineage = self.view.at(cx).lineage(&ask.update.namespace).ok()??;
+        levels_of(&self.view, &self.specs, cx, &lineage).ok().filter(|levels| Some(hash(levels)) == ask.hash)
+    }
+
+    /// Whether the quota is as the review says. Anybody who reaches the port can send one.
+    async fn is_genuine(&self, cx: &Context, ask: &Ask, may_use_cache: bool) -> Result<bool> {
+        let Update { namespace, version, old, .. } = &ask.update;
+        let agrees = |Measured { metadata, status, .. }: &Measured| {
+            number(&metadata.resource_version).is_ok_and(|it| it == *version)
+                && status.used == *old
+                && metadata.annotations.get(HASH) == ask.hash.as_ref()
+        };
+        let cached = self.quotas.get(cx, Key::namespaced(namespace, GENERATED)).ok().flatten();
+        if may_use_cache && cached.is_some_and(|it| agrees(&it)) {
+            return Ok(true);
+        }
+        let live = Api::<ResourceQuota>::namespaced(self.server.client.clone(), namespace).get_opt(GENERATED).await?;
+        let Some(live) = live else { return Ok(false) };
+        Ok(agrees(&serde_json::from_value(serde_json::to_value(live)?)?))
     }
 
     async fn live_levels(&self, namespace: &str) -> Result<Vec<Level>> {
@@ -162,17 +181,30 @@ impl Booking {
     }
 
     /// The first refusal, and whose it is. `levels` go from the namespace upward.
-    async fn try_all(&self, cx: &Context, mut levels: Vec<Level>, ask: &Ask) -> Result<Option<(String, Refusal)>> {
+    async fn try_all(
+        &self,
+        cx: &Context,
+        mut levels: Vec<Level>,
+        ask: &Ask,
+        has_waited: bool,
+    ) -> Result<Option<(String, Refusal)>> {
         let update = &ask.update;
         levels.retain(|(_, limits)| limits.iter().flat_map(|limit| limit.hard.keys()).any(|it| update.raises(it)));
         // So that the highest is named, and what it refuses takes no room below.
-        for level in levels.iter().skip(usize::from(!ask.is_dry_run)).rev() {
+        for level in levels.iter().skip(usize::from(!ask.is_dry_run && !has_waited)).rev() {
             if let Err(refusal) = self.preview(cx, level, update).await? {
                 return Ok(Some((level.0.clone(), refusal)));
             }
         }
+        if ask.is_dry_run || levels.is_empty() {
+            return Ok(None);
+        }
+        // Only now: the recount that a call waits for outdates it, and the API server tries but a few times.
+        if !self.is_genuine(cx, ask, !has_waited).await? {
+            return Ok(Some((update.namespace.clone(), Refusal::Outdated)));
+        }
         // Upward: what a lost race leaves behind is then below a limit that is full anyway, and holds up no sibling.
-        for level in levels.iter().take(if ask.is_dry_run { 0 } else { usize::MAX }) {
+        for level in &levels {
             if let Err(refusal) = self.book(cx, level, update).await? {
                 return Ok(Some((level.0.clone(), refusal)));
             }
@@ -182,14 +214,14 @@ impl Booking {
 
     /// It never ends while it cannot book, and leaves the reason in `hitch`.
     async fn decide(&self, cx: &Context, ask: &Ask, hitch: &mut String) -> Verdict {
-        let mut cached = self.cached_levels(cx, &ask.update.namespace, &ask.hard);
+        let (mut cached, mut has_waited) = (self.cached_levels(cx, ask), false);
         loop {
             let attempt = async {
                 let levels = match cached.take() {
                     Some(levels) => levels,
                     None => self.live_levels(&ask.update.namespace).await?,
                 };
-                self.try_all(cx, levels, ask).await
+                self.try_all(cx, levels, ask, has_waited).await
             };
             *hitch = match attempt.await {
                 Ok(None) => return Verdict::allow(),
@@ -202,18 +234,21 @@ impl Booking {
                     return Verdict::deny(409, "Conflict", "the quota has been modified; try again");
                 }
                 Ok(Some((namespace, Refusal::Uncounted))) => {
-                    format!("the leading hnc-manager has not yet counted the subtree of {namespace:?}")
+                    format!(
+                        "the leading hnc-manager or kube-controller-manager has yet to count the subtree of {namespace:?}"
+                    )
                 }
                 Err(error) => error.to_string(),
             };
             sleep(LOOK_AGAIN).await;
+            has_waited = true;
         }
     }
 }
 
 struct Ask {
     update: Update,
-    hard: Amounts,
+    hash: Option<String>,
     is_dry_run: bool,
 }
 
@@ -229,7 +264,7 @@ impl Validator for Booking {
         if !update.new.keys().any(|resource| update.raises(resource)) {
             return Ok(Verdict::allow());
         }
-        let ask = Ask { update, hard: old.spec.hard, is_dry_run: request.is_dry_run() };
+        let ask = Ask { update, hash: old.metadata.annotations.get(HASH).cloned(), is_dry_run: request.is_dry_run() };
         let mut hitch = String::from("the API server was too slow");
         let decided = timeout(PATIENCE, self.decide(cx, &ask, &mut hitch)).await.ok();
         let why = format!("cannot book hierarchical quota for namespace {namespace:?} in time: {hitch}");

@@ -7,9 +7,11 @@ mod accounts;
 mod admission;
 mod generated;
 mod ledgers;
+mod meter;
+mod recounts;
 mod validation;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::core::v1::ResourceQuota;
 use serde::Deserialize;
@@ -19,11 +21,17 @@ use unwedge::{
     webhook::{Hook, Operation, Target},
 };
 
+pub use self::meter::Meter;
 use super::{Later, view::View};
 use crate::{
     api::{HierarchicalResourceQuota, Specified},
-    quotas::{Amounts, GENERATED, Limit, Usage},
+    forest::Lineage,
+    quotas::{Amounts, GENERATED, Level, Limit, RECOUNT, Usage},
 };
+
+/// The annotation of a generated quota that has the [`crate::quotas::hash`] of the limits above it.
+const HASH: &str = "hnc.x-k8s.io/limits-hash";
+const UNENFORCED: &str = "QuotaNotEnforced";
 
 /// `recount` is zero for never.
 pub fn declare(op: &mut Operator, later: &Later, recount: Duration) {
@@ -67,6 +75,14 @@ fn limits_in(view: &View, specs: &Specs, cx: &Context, namespace: &str) -> Resul
     found.iter().map(|found| Ok(Limit::new(found.key().name(), &found.decode()?.spec))).collect()
 }
 
+/// The namespaces that have limits, from the lowest up.
+fn levels_of(view: &View, specs: &Specs, cx: &Context, lineage: &Lineage) -> Result<Vec<Level>> {
+    let level = |name: &str| Ok((name.to_owned(), limits_in(view, specs, cx, name)?));
+    let mut levels = lineage.names().map(level).collect::<Result<Vec<Level>>>()?;
+    levels.retain(|(_, limits)| limits.iter().any(|limit| !limit.hard.is_empty() || limit.faults.is_empty()));
+    Ok(levels)
+}
+
 /// A generated quota, with what Kubernetes has measured.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -80,6 +96,7 @@ struct Measured {
 #[serde(default, rename_all = "camelCase")]
 struct Version {
     resource_version: String,
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,7 +108,14 @@ struct Figures {
 
 impl Measured {
     fn usage(&self) -> Result<Usage> {
-        Ok(Usage { version: number(&self.metadata.resource_version)?, used: self.status.used.clone() })
+        let (version, recounted) = (number(&self.metadata.resource_version)?, self.recount_in(&self.status));
+        Ok(Usage { version, used: self.status.used.clone(), recounted })
+    }
+
+    /// Zero if there is none, or if it names no earlier version, as in a quota from a backup.
+    fn recount_in(&self, figures: &Figures) -> u64 {
+        let version = figures.hard.get(RECOUNT).and_then(|it| it.whole());
+        version.filter(|it| number(&self.metadata.resource_version).is_ok_and(|own| *it < own)).unwrap_or(0)
     }
 }
 

@@ -22,6 +22,28 @@ async fn limited(admin: &User, namespace: &str, limits: Value) -> Result<()> {
     admin.has(&generated(namespace), "/status/hard", limits).await
 }
 
+/// Waits until all that was booked in the tree of `org` is recounted.
+async fn at_rest(admin: &User) -> Result<()> {
+    let is_clear = |it: &Value| json!(it["data"]["ledger"].as_str().is_some_and(|it| it.contains(r#""claims":{}"#)));
+    admin.sees("ConfigMap hnc-system/hnc-quota-ledger-org", is_clear, json!(true)).await?;
+    until("the recounts to be over", async || {
+        let all = admin.list("ResourceQuota ").await?;
+        Ok(!all.iter().any(|it| json!([it["spec"], it["status"]]).to_string().contains("hnc.x-k8s.io/recount")))
+    })
+    .await
+}
+
+/// For a create that a recount may hold up or outdate. A false 403 fails the test.
+async fn admits(admin: &User, secret: &str) -> Result<()> {
+    until("the create to pass", async || {
+        let refusal = admin.create(&format!("Secret {secret}"), json!({})).await.err().map(|it| it.to_string());
+        assert!(!refusal.as_ref().is_some_and(|it| it.contains("exceeded hierarchical")), "{refusal:?}");
+        ensure!(refusal.is_none(), "{refusal:?}");
+        Ok(true)
+    })
+    .await
+}
+
 /// For what follows a change that another watch has yet to bring.
 async fn refuses(admin: &User, secret: &str, words: &str) -> Result<()> {
     until(&format!("the refusal {words:?}"), async || {
@@ -42,6 +64,7 @@ async fn quotas_follow_the_tree() -> Result<()> {
     admin.grow(&["org>team", "team/api", "org>ops"]).await?;
     nested(&operator, &admin).await?;
     moved(&admin).await?;
+    failed_create(&admin).await?;
     spelt_as_the_server_does(&admin).await?;
     taken_over(&mut operator, &admin).await?;
     restored(&operator, &admin).await?;
@@ -78,16 +101,16 @@ async fn nested(operator: &TestOperator, admin: &User) -> Result<()> {
     for (secret, used) in [("team/a", 1), ("api/a", 2)] {
         // The API server's own cache of the quota may lag, and it would then count nothing.
         operator.plane().admission_settled().await?;
-        admin.create(&format!("Secret {secret}"), json!({})).await?;
+        admits(admin, secret).await?;
         admin.has("Quota team/own", "/status/used/secrets", json!(used.to_string())).await?;
     }
     let figures = "requested: secrets=1, used: secrets=2, limited: secrets=2";
     let words = format!(r#"exceeded hierarchical quota in namespace "team": "own", {figures}"#);
-    denied(admin.create("Secret api/b", json!({})).await, 403, &words);
+    refuses(admin, "api/b", &words).await?;
     let secrets = Api::<k8s_openapi::api::core::v1::Secret>::namespaced(admin.0.clone(), "ops");
     let trial = serde_json::from_value(json!({"metadata": {"name": "trial"}}))?;
     secrets.create(&PostParams { dry_run: true, field_manager: None }, &trial).await?;
-    admin.create("Secret ops/a", json!({})).await?;
+    admits(admin, "ops/a").await?;
     admin.has("Quota org/cap", "/status/used", json!({"secrets": "4", "limits.memory": "0"})).await?;
     refuses(admin, "api/b", r#"in namespace "org": "cap", requested: secrets=1, used: secrets=4"#).await?;
 
@@ -102,22 +125,32 @@ async fn moved(admin: &User) -> Result<()> {
     admin.set_parent("ops", "apart").await?;
     admin.gone(&generated("ops")).await?;
     admin.has("Quota org/cap", "/status/used/secrets", json!("2")).await?;
-    admin.create("Secret org/a", json!({})).await?;
+    admits(admin, "org/a").await?;
     // Excess that moves in is shown, and stops only what would add to it.
     admin.set_parent("ops", "org").await?;
     admin.has("Quota org/cap", "/status/requestsSummary", json!("secrets: 5/4")).await?;
-    denied(admin.create("Secret org/b", json!({})).await, 403, "exceeded hierarchical quota");
+    refuses(admin, "org/b", "exceeded hierarchical quota").await?;
     admin.delete("Secret ops/a").await?;
     admin.delete("Anchor team/api").await?;
     admin.gone("Namespace api").await?;
     admin.has("Quota org/cap", "/status/used/secrets", json!("3")).await?;
-    admin.create("Secret org/b", json!({})).await?;
+    admits(admin, "org/b").await?;
     admin.delete("Quota team/own").await?;
     admin.grow(&["team/api"]).await?;
     for namespace in ["team", "api"] {
         limited(admin, namespace, json!({"secrets": "4", "limits.memory": "1Gi"})).await?;
     }
     admin.gone("ConfigMap hnc-system/hnc-quota-ledger-team").await?;
+    admin.has("Quota org/cap", "/status/used/secrets", json!("4")).await
+}
+
+/// Kubernetes by itself would free it after five minutes.
+async fn failed_create(admin: &User) -> Result<()> {
+    admin.delete("Secret org/b").await?;
+    admin.has("Quota org/cap", "/status/used/secrets", json!("3")).await?;
+    refuses(admin, "org/a", "already exists").await?;
+    admin.has(&generated("org"), "/status/used/secrets", json!("1")).await?;
+    until("the room to come free", async || admin.create("Secret team/b", json!({})).await.map(|_| true)).await?;
     admin.has("Quota org/cap", "/status/used/secrets", json!("4")).await
 }
 
@@ -157,6 +190,7 @@ async fn spelt_as_the_server_does(admin: &User) -> Result<()> {
 /// HNC keeps no ledger, and may have spelt a figure otherwise.
 async fn taken_over(operator: &mut TestOperator, admin: &User) -> Result<()> {
     let ledger = "ConfigMap hnc-system/hnc-quota-ledger-org";
+    at_rest(admin).await?;
     idle(operator).await?;
     operator.stop().await?;
     admin.delete(ledger).await?;
@@ -183,9 +217,13 @@ async fn restored(operator: &TestOperator, admin: &User) -> Result<()> {
         json!({"metadata": {"labels": null, "annotations": null}, "spec": {"hard": {"secrets": "9", "pods": "9"}}});
     admin.patch(&generated("org"), bare).await?;
     admin.delete(&generated("ops")).await?;
-    let marks = |it: &Value| json!([it["metadata"]["labels"], it["metadata"]["annotations"], it["spec"]["hard"]]);
+    let marks = |it: &Value| {
+        let (metadata, notes) = (&it["metadata"], &it["metadata"]["annotations"]);
+        let is_hashed = notes["hnc.x-k8s.io/limits-hash"].is_string();
+        json!([metadata["labels"], notes["propagate.hnc.x-k8s.io/none"], is_hashed, it["spec"]["hard"]])
+    };
     let wanted = json!([
-        {"hnc.x-k8s.io/hrq": "true"}, {"propagate.hnc.x-k8s.io/none": "true"}, {"secrets": "4", "limits.memory": "1Gi"},
+        {"hnc.x-k8s.io/hrq": "true"}, "true", true, {"secrets": "4", "limits.memory": "1Gi"},
     ]);
     for namespace in ["org", "ops"] {
         admin.sees(&generated(namespace), marks, wanted.clone()).await?;
@@ -214,6 +252,12 @@ async fn stored_without_admission(operator: &TestOperator, admin: &User) -> Resu
     for (namespace, name) in [("team", "bad"), ("org", "cap")] {
         admin.has_event(namespace, name, "CannotWriteResourceQuota", words).await?;
     }
+    // The limits above still reach a new subnamespace, which is not ready without the others.
+    admin.create("Anchor team/late", json!({})).await?;
+    limited(admin, "late", json!({"secrets": "4", "limits.memory": "1Gi"})).await?;
+    admin.has("Anchor team/late", "/status/conditions/0/reason", json!("QuotaPending")).await?;
+    admin.delete("Quota team/bad").await?;
+    admin.has("Anchor team/late", "/status/conditions/0/status", json!("True")).await?;
     let is_reported = async || Ok(operator.status().await?.causes.iter().any(|it| it.reason == "QuotaNotEnforced"));
     until("the scoped quota to be a problem", is_reported).await?;
     assert!(admin.get(&generated("apart")).await?.is_null());

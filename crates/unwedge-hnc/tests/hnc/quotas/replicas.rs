@@ -1,9 +1,9 @@
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use serde_json::{Value, json};
 use unwedge_testkit::{Endpoint, TestOperator, until};
 
-use super::{generated, hard, limited};
+use super::{at_rest, generated, hard, limited};
 use crate::rig::*;
 
 const PATH: &str = "/validate-hnc-x-k8s-io-v1alpha2-resourcesquotasstatus";
@@ -37,6 +37,7 @@ async fn a_quota_holds_and_is_reached_with_three_replicas() -> Result<()> {
     leader.plane().admission_settled().await?;
 
     crowd(&replicas, &admin).await?;
+    made_up(&replicas[0], &admin).await?;
     never_stored(&replicas, &admin).await
 }
 
@@ -78,7 +79,11 @@ async fn crowd(replicas: &[TestOperator; 3], admin: &User) -> Result<()> {
 
 /// Asks one replica for Services as the API server would, and stores nothing. Returns the refusal, or null.
 async fn ask(replica: &TestOperator, admin: &User, namespace: &str, services: u32, is_dry_run: bool) -> Result<Value> {
-    let old = admin.get(&generated(namespace)).await?;
+    review(replica, &admin.get(&generated(namespace)).await?, services, is_dry_run).await
+}
+
+async fn review(replica: &TestOperator, old: &Value, services: u32, is_dry_run: bool) -> Result<Value> {
+    let namespace = &old["metadata"]["namespace"];
     let mut new = old.clone();
     new["status"]["used"]["services"] = json!(services.to_string());
     let request = json!({
@@ -91,17 +96,44 @@ async fn ask(replica: &TestOperator, admin: &User, namespace: &str, services: u3
     Ok(serde_json::from_str::<Value>(&reply.body)?["response"]["status"].take())
 }
 
+/// A review of a quota that never was books nothing, and a claim for one does not last.
+async fn made_up(replica: &TestOperator, admin: &User) -> Result<()> {
+    const NEVER: u64 = 9_000_000_000_000_000_000;
+    for (field, value) in [("/metadata/resourceVersion", NEVER), ("/status/used/services", 1)] {
+        let mut old = admin.get(&generated("o1")).await?;
+        *old.pointer_mut(field).context("no such field")? = json!(value.to_string());
+        let refusal = review(replica, &old, 2, false).await?;
+        assert_eq!(refusal["code"], 409, "{refusal}");
+    }
+    let name = "ConfigMap hnc-system/hnc-quota-ledger-org";
+    until("the claim to be put in", async || {
+        let map = admin.get(name).await?;
+        let mut ledger: Value = serde_json::from_str(map["data"]["ledger"].as_str().unwrap_or_default())?;
+        let one = json!({"services": "1"});
+        ledger["claims"]["o1"] = json!({"version": NEVER, "from": {}, "to": one, "floor": one});
+        let unchanged = json!({"resourceVersion": map["metadata"]["resourceVersion"]});
+        admin.patch(name, json!({"metadata": unchanged, "data": {"ledger": ledger.to_string()}})).await.map(|_| true)
+    })
+    .await?;
+    at_rest(admin).await
+}
+
 async fn never_stored([first, second, third]: &[TestOperator; 3], admin: &User) -> Result<()> {
-    assert_eq!(ask(first, admin, "o1", 2, true).await?, Value::Null);
+    until("a dry run to fit", async || Ok(ask(first, admin, "o1", 2, true).await?.is_null())).await?;
     // The dry run took nothing, and the retries take nothing more.
+    let old = admin.get(&generated("t1")).await?;
+    let booked = &old["metadata"]["resourceVersion"];
+    let voided = |it: &Value| it["metadata"]["annotations"]["hnc.x-k8s.io/voided-version"].clone();
+    let is_voided = async || admin.get(&generated("t1")).await.map(|it| voided(&it) == *booked);
     for replica in [first, second, third] {
-        assert_eq!(ask(replica, admin, "t1", 2, false).await?, Value::Null);
+        let refusal = review(replica, &old, 2, false).await?;
+        assert!(refusal.is_null() || is_voided().await?, "{refusal}");
     }
-    let (refusal, voided) = (ask(second, admin, "o1", 1, true).await?, "hnc.x-k8s.io/voided-version");
-    let annotation = |it: &Value| json!(it["metadata"]["annotations"][voided].is_string());
-    if annotation(&admin.get(&generated("t1")).await?) == false {
-        assert!(refusal["message"].as_str().is_some_and(|it| it.contains("used: services=2")), "{refusal}");
-    }
+    until("the booking to take the room", async || {
+        let refusal = ask(second, admin, "o1", 1, true).await?;
+        Ok(refusal["message"].as_str().is_some_and(|it| it.contains("used: services=2")) || is_voided().await?)
+    })
+    .await?;
 
     third.proxy().black_hole_all();
     let refusal = ask(third, admin, "o2", 1, false).await?;
@@ -113,5 +145,5 @@ async fn never_stored([first, second, third]: &[TestOperator; 3], admin: &User) 
     until("the refusal to be a problem", is_reported).await?;
 
     until("the booking to come free", async || Ok(ask(first, admin, "o1", 2, true).await?.is_null())).await?;
-    admin.sees(&generated("t1"), annotation, json!(true)).await
+    admin.sees(&generated("t1"), voided, booked.clone()).await
 }
