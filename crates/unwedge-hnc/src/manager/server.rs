@@ -110,8 +110,8 @@ impl Server {
             }
         };
         match self.each::<SubnamespaceAnchor, _>(Some(parent), note).await {
-            Err(error) if error.status_code() != Some(404) => Err(error),
-            _ => Ok(names),
+            Err(_) if self.is_leaving(SubnamespaceAnchor::CRD).await? => Ok(Vec::new()),
+            listed => listed.map(|()| names),
         }
     }
 

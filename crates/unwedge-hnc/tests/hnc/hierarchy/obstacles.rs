@@ -85,7 +85,7 @@ async fn a_held_namesake(operator: &TestOperator, admin: &User) -> Result<()> {
 }
 
 async fn refusals(operator: &TestOperator, admin: &User) -> Result<()> {
-    admin.create("RoleBinding tenant/swapped", binding("view", "eve")).await?;
+    let own = admin.create("RoleBinding tenant/swapped", binding("view", "eve")).await?;
     admin.create("Role owner/stuck", json!({})).await?;
     admin.inherits("Role tenant/stuck", "owner").await?;
     operator.plane().apply(POLICY).await?;
@@ -100,7 +100,6 @@ async fn refusals(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.create("RoleBinding owner/swapped", binding("edit", "bo")).await?;
     admin.delete("Role owner/stuck").await?;
     admin.create("Anchor owner/refused", json!({})).await?;
-    admin.has_event("tenant", "swapped", "ObjectOverwritten", "ancestor \"owner\"").await?;
     admin.has_event("tenant", "swapped", "CannotUpdateObject", "Could not write from source").await?;
     admin
         .has_event("tenant", "stuck", "CannotUpdateObject", "Could not remove from source namespace \"owner\"")
@@ -110,14 +109,13 @@ async fn refusals(operator: &TestOperator, admin: &User) -> Result<()> {
     admin.has("Anchor below/refused", "/status/status", json!("Missing")).await?;
     admin.delete("Anchor below/refused").await?;
     admin.gone("Anchor below/refused").await?;
-    assert_eq!(
-        (admin.get("RoleBinding tenant/swapped").await?, overwrites().await?),
-        (Value::Null, Some(before + 1.0))
-    );
+    assert_eq!(admin.get("RoleBinding tenant/swapped").await?, own, "it stays until the copy would be admitted");
     assert!(!admin.get("Config config").await?.to_string().contains("OutOfSync"), "no right is missing");
 
     operator.plane().kubectl(["delete", "validatingadmissionpolicybinding", "refusals"]).await?;
     admin.inherits("RoleBinding tenant/swapped", "owner").await?;
+    admin.has_event("tenant", "swapped", "ObjectOverwritten", "ancestor \"owner\"").await?;
+    assert_eq!(overwrites().await?, Some(before + 1.0));
     admin.gone("Role tenant/stuck").await?;
     admin.has("Anchor owner/refused", "/status/status", json!("Ok")).await
 }
