@@ -22,10 +22,13 @@ async fn limited(admin: &User, namespace: &str, limits: Value) -> Result<()> {
     admin.has(&generated(namespace), "/status/hard", limits).await
 }
 
-/// Waits until all that was booked in the tree of `org` is recounted.
+/// Waits until all that was booked is recounted.
 async fn at_rest(admin: &User) -> Result<()> {
-    let is_clear = |it: &Value| json!(it["data"]["ledger"].as_str().is_some_and(|it| it.contains(r#""claims":{}"#)));
-    admin.sees("ConfigMap hnc-system/hnc-quota-ledger-org", is_clear, json!(true)).await?;
+    until("the ledgers to have no claims", async || {
+        let all = admin.list("ConfigMap ").await?;
+        Ok(all.iter().filter_map(|it| it["data"]["ledger"].as_str()).all(|it| it.contains(r#""claims":{}"#)))
+    })
+    .await?;
     until("the recounts to be over", async || {
         let all = admin.list("ResourceQuota ").await?;
         Ok(!all.iter().any(|it| json!([it["spec"], it["status"]]).to_string().contains("hnc.x-k8s.io/recount")))
