@@ -25,7 +25,7 @@ pub(crate) use entry::{Entry, Unpacked, compare_versions};
 pub(crate) use feed::{Feed, Lookup};
 pub(crate) use ingest::OWNER_LABEL;
 pub use namespaces::{NamespaceList, Namespaces};
-pub(crate) use overlay::Writer;
+pub(crate) use overlay::Author;
 pub use query::Query;
 pub(crate) use registry::Caches;
 pub(crate) use shard::{Listener, Shard};

@@ -8,21 +8,21 @@ use super::{Entry, entry::compare_versions, terms::Term};
 use crate::key::Key;
 
 /// The pass that made a write: its controller's id, and its key.
-pub(crate) type Writer = (u64, Key);
+pub(crate) type Author = (u64, Key);
 
 pub(super) struct Written {
     pub entry: Arc<Entry>,
     /// None if the write took the object out of the watch's selector.
     pub terms: Option<Vec<Term>>,
     at: Instant,
-    echoes: Vec<(Box<str>, Writer)>,
+    echoes: Vec<(Box<str>, Author)>,
 }
 
 /// A deletion has no version to compare, so it hides one UID for as long as the store has that.
 struct Deleted {
     key: Key,
     at: Instant,
-    writer: Option<Writer>,
+    writer: Option<Author>,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Overlay {
         seen.filter(|entry| self.deleted.is_empty() || !self.deleted.contains_key(entry.uid()))
     }
 
-    pub fn write(&mut self, entry: Arc<Entry>, terms: Option<Vec<Term>>, writer: Option<Writer>, at: Instant) {
+    pub fn write(&mut self, entry: Arc<Entry>, terms: Option<Vec<Term>>, writer: Option<Author>, at: Instant) {
         let known = self.written.get(&entry.key).map(|known| known.entry.version());
         if is_after(entry.version(), known.unwrap_or(&self.position)) && is_after(entry.version(), &self.position) {
             let mut echoes = self.written.remove(&entry.key).map(|known| known.echoes).unwrap_or_default();
@@ -57,12 +57,12 @@ impl Overlay {
         }
     }
 
-    pub fn delete(&mut self, entry: &Entry, writer: Option<Writer>, at: Instant) {
+    pub fn delete(&mut self, entry: &Entry, writer: Option<Author>, at: Instant) {
         self.deleted.insert(entry.uid().into(), Deleted { key: entry.key.clone(), at, writer });
     }
 
     /// The watch has an event for this key. Returns who wrote that version, if we did.
-    pub fn reach(&mut self, key: &Key, version: &str) -> Option<Writer> {
+    pub fn reach(&mut self, key: &Key, version: &str) -> Option<Author> {
         version.clone_into(&mut self.position);
         let written = self.written.get_mut(key)?;
         let echo = written.echoes.extract_if(.., |(echo, _)| **echo == *version).next();
@@ -73,7 +73,7 @@ impl Overlay {
     }
 
     /// The watch has seen this object go. Returns who deleted it, if we did.
-    pub fn bury(&mut self, entry: &Entry) -> Option<Writer> {
+    pub fn bury(&mut self, entry: &Entry) -> Option<Author> {
         self.deleted.remove(entry.uid())?.writer
     }
 

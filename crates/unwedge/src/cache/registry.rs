@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{
     Shard,
     shard::Source,
-    sync::{Common, Sync},
+    sync::{Common, WatchLoop},
 };
 use crate::{
     client::Client,
@@ -85,8 +85,8 @@ impl Watched {
         self.task.get_or_init(|| {
             let _inside = self.common.runtime.enter();
             let (shard, common) = (self.shard.clone(), self.common.clone());
-            let flag = common.health.flag(SubjectKind::Task, None, Sync::subject(&shard));
-            supervise(flag, move || Sync::new(shard.clone(), common.clone()).run())
+            let flag = common.health.flag(SubjectKind::Task, None, WatchLoop::subject(&shard));
+            supervise(flag, move || WatchLoop::new(shard.clone(), common.clone()).run())
         });
     }
 }

@@ -12,7 +12,7 @@ use kube::core::{Expression, Selector};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::{
-    Change, Entry, Indexer, Topic, Writer,
+    Author, Change, Entry, Indexer, Topic,
     age::Age,
     field_selector,
     ingest::{Packer, RawObject},
@@ -223,7 +223,7 @@ impl Shard {
     }
 
     /// Lets reads see one of our writes before the watch does.
-    pub fn note_write(&self, entry: &Arc<Entry>, writer: Option<Writer>) {
+    pub fn note_write(&self, entry: &Arc<Entry>, writer: Option<Author>) {
         let store = &mut self.contents.write().store;
         // Only the server knows whether a new object passes a field selector.
         let has_fields = self.source.fields.is_empty()
@@ -233,7 +233,7 @@ impl Shard {
         store.note_write(entry.clone(), is_selected, writer, Instant::now());
     }
 
-    pub fn note_deletion(&self, entry: &Entry, writer: Option<Writer>) {
+    pub fn note_deletion(&self, entry: &Entry, writer: Option<Author>) {
         self.contents.write().store.note_deletion(entry, writer, Instant::now());
     }
 

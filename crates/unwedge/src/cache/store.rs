@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     Entry,
-    overlay::{Overlay, Writer},
+    overlay::{Author, Overlay},
     terms::{Indexer, Term},
 };
 use crate::{
@@ -25,7 +25,7 @@ pub(crate) struct Change {
     /// The index terms of both.
     pub terms: Vec<Term>,
     /// Who wrote this version, if we did. That pass needs no waking for it.
-    pub echo_of: Option<Writer>,
+    pub echo_of: Option<Author>,
 }
 
 impl Change {
@@ -155,14 +155,14 @@ impl Store {
     }
 
     /// The server's answer to one of our writes. With `writer`, that pass is not woken by the echo.
-    pub fn note_write(&mut self, entry: Arc<Entry>, is_selected: bool, writer: Option<Writer>, now: Instant) {
+    pub fn note_write(&mut self, entry: Arc<Entry>, is_selected: bool, writer: Option<Author>, now: Instant) {
         if is_selected || self.get(&entry.key).is_some() {
             let terms = is_selected.then(|| self.terms_of(&entry));
             self.overlay.write(entry, terms, writer, now);
         }
     }
 
-    pub fn note_deletion(&mut self, entry: &Entry, writer: Option<Writer>, now: Instant) {
+    pub fn note_deletion(&mut self, entry: &Entry, writer: Option<Author>, now: Instant) {
         if self.get(&entry.key).is_some_and(|seen| seen.uid() == entry.uid()) {
             self.overlay.delete(entry, writer, now);
         }

@@ -53,7 +53,7 @@ struct Listed {
     begun: Instant,
 }
 
-pub(super) struct Sync {
+pub(super) struct WatchLoop {
     shard: Arc<Shard>,
     common: Arc<Common>,
     flag: Flag,
@@ -69,13 +69,13 @@ pub(super) struct Sync {
     lost_the_server: bool,
 }
 
-impl Drop for Sync {
+impl Drop for WatchLoop {
     fn drop(&mut self) {
         self.shard.mark_unattended();
     }
 }
 
-impl Sync {
+impl WatchLoop {
     pub fn new(shard: Arc<Shard>, common: Arc<Common>) -> Self {
         Self {
             flag: common.health.flag(SubjectKind::Watch, None, Self::subject(&shard)),

@@ -1,10 +1,6 @@
 //! A controller that is set up and not yet started.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{TryFutureExt, future::BoxFuture};
 
@@ -19,7 +15,7 @@ use crate::{
     cache::{Feed, WatchSpec},
     client::{ApiType, Authority, Grant, classified},
     error::{Error, Result},
-    health::{Pacing, supervise, within_deadline},
+    health::{Streak, supervise, within_deadline},
     status::SubjectKind,
 };
 
@@ -172,19 +168,18 @@ impl Blueprint {
 }
 
 async fn keep_checking(core: Arc<Core>, check: Chore, every: Duration, deadline: Duration) -> Result<()> {
-    let (mut flag, mut pacing) = (core.flag(SubjectKind::Check, (&check.name).into()), Pacing::default());
-    let mut failing_since = None;
+    let (mut flag, mut streak) = (core.flag(SubjectKind::Check, (&check.name).into()), Streak::default());
     loop {
         let pause = match within_deadline(deadline, async { Authority::Conditional.over((check.start)()).await }).await
         {
             Ok(()) => {
                 flag.clear();
-                failing_since = None;
+                streak.end();
                 every
             }
             Err(error) => {
                 flag.raise(&classified(error));
-                every.min(pacing.probe(failing_since.get_or_insert_with(Instant::now).elapsed()))
+                every.min(streak.failed())
             }
         };
         tokio::time::sleep(pause).await;

@@ -1,6 +1,6 @@
 //! How long to wait before trying again.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const FIRST_PROBE: Duration = Duration::from_millis(50);
 const USUAL_PROBE: Duration = Duration::from_secs(2);
@@ -45,6 +45,24 @@ impl Pacing {
 
     fn between(&mut self, low: f64, high: f64) -> f64 {
         low + (high - low) * self.0.f64()
+    }
+}
+
+/// Paces the tries of one thing by how long it has been failing.
+#[derive(Default)]
+pub(crate) struct Streak {
+    pacing: Pacing,
+    since: Option<Instant>,
+}
+
+impl Streak {
+    /// Returns the pause before the next try.
+    pub fn failed(&mut self) -> Duration {
+        self.pacing.probe(self.since.get_or_insert_with(Instant::now).elapsed())
+    }
+
+    pub fn end(&mut self) {
+        self.since = None;
     }
 }
 

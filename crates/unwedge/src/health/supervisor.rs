@@ -1,14 +1,11 @@
 //! The only place that spawns: a task that fails, ends or panics is reported and started again.
 
-use std::{
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::{pin::pin, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Flag, Pacing, catch_async};
+use super::{Flag, Streak, catch_async};
 use crate::error::{Error, Result};
 
 /// A restarted task counts as recovered once it has run for this long.
@@ -42,19 +39,18 @@ where
 }
 
 async fn keep_running(mut flag: Flag, mut start: Box<dyn FnMut() -> BoxFuture<'static, Result<()>> + Send>) {
-    let mut pacing = Pacing::default();
-    let mut failing_since = None;
+    let mut streak = Streak::default();
     loop {
         let mut run = pin!(catch_async(async { start().await }));
         let ended = match tokio::time::timeout(PROBATION, &mut run).await {
             Ok(ended) => ended,
             Err(_) => {
                 flag.clear();
-                failing_since = None;
+                streak.end();
                 run.await
             }
         };
         flag.raise(&ended.err().unwrap_or_else(|| Error::internal("the task ended, though it should run for ever")));
-        tokio::time::sleep(pacing.probe(failing_since.get_or_insert_with(Instant::now).elapsed())).await;
+        tokio::time::sleep(streak.failed()).await;
     }
 }

@@ -93,7 +93,7 @@ pub trait Mutator: Send + Sync + 'static {
 /// A verdict, and the patch that goes with it.
 type Decision = (Verdict, Option<Vec<u8>>);
 
-pub(crate) struct Handler(Box<dyn Decide>);
+pub(crate) struct Decider(Box<dyn Decide>);
 
 trait Decide: Send + Sync {
     fn decide<'a>(&'a self, request: Request<'a, ()>, cx: &'a Context) -> BoxFuture<'a, Result<Decision>>;
@@ -135,7 +135,7 @@ impl<M: Mutator> Decide for Mutating<M> {
     }
 }
 
-impl Handler {
+impl Decider {
     pub fn validating(validator: impl Validator) -> Self {
         Self(Box::new(Validating(validator)))
     }
@@ -147,7 +147,7 @@ impl Handler {
 
 pub(crate) struct Admission {
     pub hook: Hook,
-    pub handler: Handler,
+    pub handler: Decider,
     pub gate: Gate,
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Conversion, Hook, Mutator, Request, Target, Verdict,
-    admission::{Admission, Handler},
+    admission::{Admission, Decider},
     gate::Gate,
     server::{Call, Endpoint},
 };
@@ -35,7 +35,7 @@ impl Mutator for Curious {
 fn admission() -> Admission {
     let install = Install { name: "fuzz".into(), namespace: "fuzz".into(), watch_namespaces: Vec::new(), buckets: 1 };
     let env = Env::new(install, Credentials::new(Some("".into()), None));
-    let (handler, sources, _) = Sources::set_up(&env, "fuzz", &[], |_| Handler::mutating(Curious)).unwrap();
+    let (handler, sources, _) = Sources::set_up(&env, "fuzz", &[], |_| Decider::mutating(Curious)).unwrap();
     Admission { hook: Hook::new("fuzz", [Target::of::<Pod>()]), handler, gate: Gate::new(sources, None) }
 }
 

@@ -1,12 +1,6 @@
 //! Set-up for what runs beside the passes: tasks, checks, and the world outside the cluster.
 
-use std::{
-    collections::HashMap,
-    hash::Hash,
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, hash::Hash, pin::pin, sync::Arc, time::Duration};
 
 use futures::{FutureExt, Stream, TryStreamExt, future::BoxFuture};
 
@@ -15,7 +9,7 @@ use crate::{
     client::classified,
     controller::{PolledAll, PolledEach, Trigger, blueprint::Chore, core::Core},
     error::{Error, Result},
-    health::{Pacing, within_deadline},
+    health::{Streak, within_deadline},
     key::Key,
     status::SubjectKind,
 };
@@ -161,7 +155,7 @@ where
     S: Stream<Item = Result<Key>>,
     F: Future<Output = Result<S>>,
 {
-    let (mut flag, mut pacing, mut failing_since) = (core.flag(SubjectKind::Task, name), Pacing::default(), None);
+    let (mut flag, mut streak) = (core.flag(SubjectKind::Task, name), Streak::default());
     loop {
         let deadline = core.state.lock().deadline;
         let follow = async {
@@ -169,7 +163,7 @@ where
             flag.clear();
             core.enqueue_all();
             while let Some(key) = keys.try_next().await? {
-                failing_since = None;
+                streak.end();
                 core.enqueue(&key);
                 tokio::task::consume_budget().await;
             }
@@ -177,7 +171,7 @@ where
         };
         let ended: Result<()> = follow.await;
         ended.err().into_iter().for_each(|error| flag.raise(&classified(error)));
-        tokio::time::sleep(pacing.probe(failing_since.get_or_insert_with(Instant::now).elapsed())).await;
+        tokio::time::sleep(streak.failed()).await;
     }
 }
 

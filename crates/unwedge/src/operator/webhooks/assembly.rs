@@ -13,7 +13,7 @@ use crate::{
     names::{is_dns_label, is_dns_subdomain},
     webhook::{
         ApiHandler, Conversion, Hook, Names, Stage,
-        admission::{Admission, Handler},
+        admission::{Admission, Decider},
         aggregated::{self, Aggregated},
         gate::Gate,
         registration::{Registration, SERVICE_PORT},
@@ -85,7 +85,7 @@ impl Assembly {
         Ok(Some(Running::new(all.env, Server::new(routes)?, certificate, all.clients, needs)))
     }
 
-    pub fn admission(&mut self, stage: Stage, hook: Hook, build: Build<Handler>) -> Result<()> {
+    pub fn admission(&mut self, stage: Stage, hook: Hook, build: Build<Decider>) -> Result<()> {
         hook.validate(stage)?;
         self.hooks.push((stage, hook.clone()));
         let (env, path) = (self.env.clone(), hook.path_at(stage));

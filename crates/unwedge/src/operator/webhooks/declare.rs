@@ -10,7 +10,7 @@ use crate::{
     settings::{Live, SettingsType},
     webhook::{
         ApiHandler, Conversion, Hook, Mutator, Names, Stage, Validator,
-        admission::Handler,
+        admission::Decider,
         aggregated,
         settings::{self, SettingsCheck},
     },
@@ -21,12 +21,12 @@ impl Operator {
     /// has an example.
     pub fn validator<V: Validator>(&mut self, hook: Hook, build: impl FnOnce(&mut Setup) -> V + 'static) {
         self.webhooks
-            .add(move |all| all.admission(Stage::Validating, hook, Box::new(|c| Handler::validating(build(c)))));
+            .add(move |all| all.admission(Stage::Validating, hook, Box::new(|c| Decider::validating(build(c)))));
     }
 
     /// Adds a mutating webhook. See [`Mutator`] for an example.
     pub fn mutator<M: Mutator>(&mut self, hook: Hook, build: impl FnOnce(&mut Setup) -> M + 'static) {
-        self.webhooks.add(move |all| all.admission(Stage::Mutating, hook, Box::new(|c| Handler::mutating(build(c)))));
+        self.webhooks.add(move |all| all.admission(Stage::Mutating, hook, Box::new(|c| Decider::mutating(build(c)))));
     }
 
     /// Denies an edit of the [settings](Self::settings) that brings a bad value or changes `_example`, and says the fix.
@@ -41,7 +41,7 @@ impl Operator {
         let settings = settings.clone();
         self.webhooks.add(move |all| {
             let check = SettingsCheck { settings, install: all.env.install.clone() };
-            all.admission(Stage::Validating, settings::hook(&check.install), Box::new(|_| Handler::validating(check)))
+            all.admission(Stage::Validating, settings::hook(&check.install), Box::new(|_| Decider::validating(check)))
         });
     }
 
