@@ -63,6 +63,7 @@ pub async fn run(args: &Args) -> Result<Findings> {
 
     progress("creating under them");
     let (plain, limited) = (creates(&tree, "plain").await?, creates(&tree, &leaf).await?);
+    let freed = failed_create(&tree, &leaf, size + 1 + 2 * CREATES).await?;
     let rows = [
         ("Set a quota on the root, until each namespace has its own: s", existing.as_secs_f64()),
         ("The same: writes", (set.writes - before.writes) as f64),
@@ -71,6 +72,7 @@ pub async fn run(args: &Args) -> Result<Findings> {
         ("Create with no quota: median ms", unlimited),
         ("Create under a ResourceQuota: median ms", plain),
         ("Create under the root's quota: median ms", limited),
+        ("A create that is booked and then fails comes free: s", freed),
         ("`kubectl hns hrq`: median ms", command(&tree, "hrq -n n0", 2).await?),
         ("`kubectl hns get` on the root: median ms", command(&tree, "get cm -n n0", size + 2 + 2 * CREATES).await?),
         ("Peak RSS, MiB", tree.0.peak_rss()? as f64 / f64::from(1 << 20)),
@@ -100,6 +102,20 @@ async fn wait_for_count(tree: &Tree, count: usize) -> Result<()> {
         Ok(Some(()))
     })
     .await
+}
+
+/// The seconds for which a create whose name is taken goes on being counted.
+async fn failed_create(tree: &Tree, namespace: &str, count: usize) -> Result<f64> {
+    // So that no recount is on its way already.
+    sleep(Duration::from_secs(30)).await;
+    wait_for_count(tree, count).await?;
+    let maps = Api::<ConfigMap>::namespaced(tree.0.client(), namespace);
+    let name = maps.list_metadata(&Default::default()).await?.items.pop().context("no ConfigMap")?.metadata.name;
+    let (twin, begun) = (serde_json::from_value(json!({"metadata": {"name": name}}))?, Instant::now());
+    ensure!(maps.create(&Default::default(), &twin).await.is_err(), "a name was given twice");
+    wait_for_count(tree, count + 1).await?;
+    wait_for_count(tree, count).await?;
+    Ok(begun.elapsed().as_secs_f64())
 }
 
 /// Its time in ms.

@@ -20,6 +20,8 @@ const CONFIG: &str = "/apis/hnc.x-k8s.io/v1alpha2/hncconfigurations/config";
 const CATS: &str = "cats.example.com";
 /// Of `--fault-seconds`. By default, probes are then further apart than the target.
 const LONG_OUTAGE: u32 = 4;
+/// For this long after a CRD is established, the server holds each creation back for 2 s.
+const CRD_IS_NEW: Duration = Duration::from_secs(5);
 
 struct Clock {
     plane: ControlPlane,
@@ -99,6 +101,7 @@ impl Clock {
     }
 
     async fn changes(&mut self) -> Result<()> {
+        sleep(CRD_IS_NEW).await;
         for name in ["top", "full"] {
             self.apply(&object("v1", "Namespace", name, json!({}))).await?;
         }
@@ -117,8 +120,7 @@ impl Clock {
         let (source, copy) = cat("v1", "first");
         self.apply(&cats("v1")).await?;
         self.apply(&source).await?;
-        // For 5 s after a CRD is established, the server holds each creation back for 2 s.
-        sleep(Duration::from_secs(5)).await;
+        sleep(CRD_IS_NEW).await;
         let begun = self.apply(&config("Propagate")).await?;
         self.time("Copies, after a type is listed", 2, begun, &copy, "inherited-from").await?;
         let begun = self.apply(&config("Remove")).await?;
