@@ -48,7 +48,7 @@ pub struct Summary {
     pub ready: bool,
     /// What `/livez` answers.
     pub live: bool,
-    /// Its `--buckets`, or none with `--leader-elect=false`. The [Leases](super::leases) say who holds them.
+    /// Its `--buckets`, or none with `--leader-elect=false`. The Leases say who holds them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub buckets: Option<u16>,
     /// Whether something was left out to fit [`MAX_BYTES`]. What is not listed is then unknown.
