@@ -47,6 +47,8 @@ pub async fn time(mut tree: Tree, size: usize) -> Result<Timings> {
     let (mut timings, all) = (Timings::default(), size + 2);
     timings.of(&tree, "`create --wait`, until Ready", tree.hns("create leaf -n n1 --wait")).await?;
     timings.of(&tree, "`why`", tree.hns("why role/role-0 -n leaf")).await?;
+    timings.of(&tree, "`tree -A`", tree.hns("tree -A")).await?;
+    timings.of(&tree, "`tree` of the root", tree.hns("tree n0")).await?;
     timings.of(&tree, "`move --wait` of a leaf", tree.hns("move leaf --to n2 --wait")).await?;
     tree.hns("set n0 --name-pattern n[0-9]+|leaf").await?;
     let named = format!("create n{} -n leaf --wait", size + 1);
