@@ -1,6 +1,6 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use unwedge_testkit::{Endpoint, until};
+use unwedge_testkit::{Endpoint, eventually, until};
 
 use super::server::status_after;
 use crate::rig::{Rig, operator};
@@ -52,7 +52,13 @@ async fn a_cold_start_with_objects_stored_in_another_version_does_not_deadlock()
         .await?;
     }
     // When an applier moves to another version, the API server has an object converted that lacks all it had set.
-    plane.apply(&timer("v1", "nap", json!({"seconds": 3}))).await?;
+    // It goes through the managers' versions in a random order, and in some it empties the metadata and refuses that itself.
+    let is_the_servers = |error: &anyhow::Error| format!("{error:#}").contains("of type <nil> in input object");
+    let moved = eventually("an order that works", async || {
+        Ok(Some(plane.apply(&timer("v1", "nap", json!({"seconds": 3}))).await)
+            .filter(|applied| !applied.as_ref().is_err_and(is_the_servers)))
+    });
+    moved.await??;
     rig.reads("nap", "3000").await?;
     let refused = plane.apply(&timer("v1", "extra", json!({"seconds": 1}))).await.unwrap_err();
     assert!(format!("{refused:#}").contains("there are enough timers"), "{refused:#}");

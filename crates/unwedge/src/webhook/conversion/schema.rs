@@ -39,8 +39,12 @@ impl StandIn {
                 let is_chosen = variants.iter().any(|it| required(it).all(|name| members.contains_key(name)));
                 let variant = self.end_of(variants).filter(|_| !is_chosen);
                 for name in required(schema).chain(variant.into_iter().flat_map(required)) {
-                    was_partial |= !members.contains_key(name);
-                    members.entry(name).or_insert_with(|| self.value(of_member(schema, name)));
+                    // The server leaves a null where it has taken out all of an object's fields.
+                    let field = of_member(schema, name);
+                    if members.get(name).is_none_or(|it| it.is_null() && field["nullable"] != true) {
+                        members.insert(name.into(), self.value(field));
+                        was_partial = true;
+                    }
                 }
                 members.iter_mut().for_each(|(name, it)| was_partial |= self.complete(of_member(schema, name), it));
             }
@@ -142,6 +146,13 @@ mod tests {
         assert_eq!(high, json!({"ports": [{"name": "a", "port": 9}, {"port": 2}], "source": {"url": "1"}}));
         assert!(!StandIn::High.complete(&schema(), &mut low));
         assert_eq!(common(low, &high), Some(partial));
+    }
+
+    #[test]
+    fn a_required_null_is_missing() {
+        let mut emptied = json!({"source": null, "ports": null});
+        assert!(StandIn::Low.complete(&schema(), &mut emptied));
+        assert_eq!(emptied, json!({"source": {"git": ""}, "ports": null}));
     }
 
     #[test]
