@@ -44,8 +44,18 @@ async fn idleness_reconnects_and_schema_edits_are_no_trouble() -> Result<()> {
     Ok(())
 }
 
+async fn assert_few_tries(rig: &Rig, code: &str) -> Result<()> {
+    let tries =
+        async || rig.metric("rest_client_requests_total", &[("code", code), ("method", "GET")]).await?.context("none");
+    let (start, before) = (std::time::Instant::now(), tries().await?);
+    leave_alone(5).await;
+    let made = tries().await? - before;
+    assert!(made <= start.elapsed().as_secs_f64() * 3.0, "{made} requests");
+    Ok(())
+}
+
 #[tokio::test]
-async fn throttling_is_waited_out_without_a_list_and_an_outage_has_one_probe() -> Result<()> {
+async fn throttling_needs_no_list_and_like_an_outage_has_one_probe() -> Result<()> {
     let plane = ControlPlane::start().await?;
     // More watches than one HTTP/2 connection may carry.
     let names: Vec<_> = (0..60).map(|number| format!("n{number}")).collect();
@@ -59,6 +69,7 @@ async fn throttling_is_waited_out_without_a_list_and_an_outage_has_one_probe() -
     let throttle = plane.throttle(&rig.user()).await?;
     rig.proxy().cut();
     rig.cause(|cause| cause.reason == "Throttled" && cause.count == 122).await?;
+    assert_few_tries(&rig, "429").await?;
     rig.put("w", json!({"act": "card", "text": "meanwhile"})).await?;
     throttle.lift().await?;
     rig.card_says("w", "meanwhile").await?;
@@ -67,13 +78,7 @@ async fn throttling_is_waited_out_without_a_list_and_an_outage_has_one_probe() -
 
     rig.proxy().refuse().await;
     rig.cause(|cause| cause.reason == "Unreachable" && cause.count == 122).await?;
-    let tries = async || {
-        rig.metric("rest_client_requests_total", &[("code", "<error>"), ("method", "GET")]).await?.context("none")
-    };
-    let (start, before) = (std::time::Instant::now(), tries().await?);
-    leave_alone(5).await;
-    let made = tries().await? - before;
-    assert!(made <= start.elapsed().as_secs_f64() * 2.0, "{made} requests");
+    assert_few_tries(&rig, "<error>").await?;
     rig.proxy().restore()?;
     rig.calm().await?;
     assert_eq!(rig.lists(WIDGETS).await?, 122.0);

@@ -3,10 +3,12 @@
 mod age;
 mod cached;
 mod entry;
+mod events;
 mod feed;
 pub(crate) mod ingest;
 mod namespaces;
 mod overlay;
+mod probes;
 mod query;
 mod readiness;
 mod recheck;

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
+use crate::health::sleep_until;
+
 /// Changes come in bursts, and the server's authorizer hears of them no sooner than we do.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// How far the authorizer may lag. Checks go on until one has come this long after the last change.
@@ -47,13 +49,6 @@ impl Rechecks {
                 () = sleep_until(due) => return self.plan.checked(Instant::now()),
             }
         }
-    }
-}
-
-async fn sleep_until(time: Option<Instant>) {
-    match time {
-        Some(time) => tokio::time::sleep_until(time.into()).await,
-        None => std::future::pending().await,
     }
 }
 

@@ -45,6 +45,8 @@ pub(super) struct Failure {
 pub(super) struct Verdict {
     pub report: bool,
     pub pause: Duration,
+    /// From when the same failure would be reported.
+    pub report_at: Instant,
 }
 
 struct Outage {
@@ -142,7 +144,7 @@ impl Recovery {
         } else if reason == reason::UNREACHABLE && phase == Phase::ProvenWatch {
             self.step = Step::Check;
         }
-        Verdict { report, pause }
+        Verdict { report, pause, report_at: outage.reason_since + grace }
     }
 }
 

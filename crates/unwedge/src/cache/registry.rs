@@ -34,17 +34,9 @@ pub(super) struct Watched {
 impl Caches {
     /// Of `managedFields`, only those of managers whose names start with `manager_prefix` are kept.
     pub fn new(client: Client, health: Arc<Health>, manager_prefix: &str) -> Self {
-        let (probe_turn, server_is_back, rechecks) = Default::default();
+        let (probes, rechecks) = Default::default();
         let runtime = tokio::runtime::Handle::current();
-        let common = Common {
-            runtime,
-            client,
-            health,
-            manager_prefix: manager_prefix.into(),
-            probe_turn,
-            server_is_back,
-            rechecks,
-        };
+        let common = Common { runtime, client, health, manager_prefix: manager_prefix.into(), probes, rechecks };
         Self { common: Arc::new(common), watches: Arc::default() }
     }
 

@@ -2,21 +2,24 @@
 
 use std::{
     cmp::Ordering,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use http::{Request, Version, header};
 use kube::core::Status;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use super::{
     Entry, Shard,
     entry::compare_versions,
+    events::{Events, parse},
     ingest::{Packer, RawObject},
+    probes::{Probe, Probes, SharedCause},
     recheck::Rechecks,
-    recovery::{Failure, Phase, Recovery, Step},
-    wire::{Event, EventType, Lines, ListMeta, Page},
+    recovery::{Failure, Phase, Recovery, Step, Verdict},
+    wire::{Event, EventType, ListMeta, Page},
 };
 use crate::{
     client::{ApiType, Body, Client, Deadline, Fault},
@@ -41,9 +44,7 @@ pub(super) struct Common {
     pub client: Client,
     pub health: Arc<Health>,
     pub manager_prefix: Arc<str>,
-    /// While the server itself is out of reach, the watches take turns to probe it, and one success resumes all.
-    pub probe_turn: tokio::sync::Mutex<()>,
-    pub server_is_back: Notify,
+    pub probes: Probes,
     pub rechecks: watch::Sender<()>,
 }
 
@@ -66,7 +67,8 @@ pub(super) struct WatchLoop {
     version: String,
     listed: Option<Listed>,
     is_pinged: bool,
-    lost_the_server: bool,
+    /// The one that it shares with other watches, until its next answer.
+    probe: Option<Arc<Probe>>,
 }
 
 impl Drop for WatchLoop {
@@ -86,7 +88,7 @@ impl WatchLoop {
             version: String::new(),
             listed: None,
             is_pinged: true,
-            lost_the_server: false,
+            probe: None,
             shard,
             common,
         }
@@ -117,6 +119,32 @@ impl WatchLoop {
 
     async fn recover(&mut self, fault: Fault, rechecks: &mut Rechecks) {
         self.shard.age.lose();
+        let Verdict { report, pause, report_at } = self.judge(&fault);
+        let is_told_to_wait = fault.retry_after().is_some();
+        // A lost connection is routine, and all reconnect at once.
+        let cause = SharedCause::of(&fault).filter(|cause| report || *cause != SharedCause::Server);
+        self.probe = cause.map(|cause| self.common.probes.failed(cause, pause));
+        let Some(probe) = self.probe.clone() else {
+            return tokio::select! {
+                () = tokio::time::sleep(pause) => {}
+                () = rechecks.due(), if !is_told_to_wait => {}
+            };
+        };
+        let mut turn = pin!(async {
+            tokio::time::sleep(if is_told_to_wait { pause } else { Duration::ZERO }).await;
+            probe.turn(pause).await;
+        });
+        if !report {
+            if tokio::time::timeout_at(report_at.into(), &mut turn).await.is_ok() {
+                return;
+            }
+            // No probe has succeeded, so the fault has lasted.
+            self.judge(&fault);
+        }
+        turn.await;
+    }
+
+    fn judge(&mut self, fault: &Fault) -> Verdict {
         let failure = Failure {
             reason: fault.reason,
             phase: self.phase,
@@ -135,29 +163,12 @@ impl WatchLoop {
                 self.flag.clear();
                 tracing::info!("{} waits for its type, which is optional", self.shard);
             }
-            self.shard.mark_broken(&fault);
+            self.shard.mark_broken(fault);
             self.common.health.changed();
         } else {
             tracing::debug!(error = fault.to_string(), "{} is tried again", self.shard);
         }
-
-        let is_the_server =
-            fault.reason == reason::UNAUTHORIZED || (fault.reason == reason::UNREACHABLE && fault.status.is_none());
-        self.lost_the_server = is_the_server && verdict.report;
-        if !self.lost_the_server {
-            return tokio::select! {
-                () = tokio::time::sleep(verdict.pause) => {}
-                () = rechecks.due(), if failure.retry_after.is_none() => {}
-            };
-        }
-        let take_turn = async {
-            let _turn = self.common.probe_turn.lock().await;
-            tokio::time::sleep(verdict.pause).await;
-        };
-        tokio::select! {
-            () = take_turn => {}
-            () = self.common.server_is_back.notified() => {}
-        }
+        verdict
     }
 
     async fn packer(&mut self) -> Result<Arc<Packer>, Fault> {
@@ -235,7 +246,7 @@ impl WatchLoop {
             ("resourceVersion", &version),
         ];
         let deadline = Deadline::Stream(Duration::from_secs(seconds) + WATCH_OVERRUN);
-        let mut events = Events { body: self.get(packer, &params, deadline).await?, lines: Lines::default() };
+        let mut events = Events::new(self.get(packer, &params, deadline).await?);
         let opened = Instant::now();
 
         self.phase = Phase::YoungWatch;
@@ -256,7 +267,7 @@ impl WatchLoop {
         let follow = async {
             while let Some(line) = events.peek().await? {
                 self.apply(packer, &parse(line)?);
-                events.lines.advance();
+                events.advance();
                 was_silent = false;
                 tokio::task::consume_budget().await;
             }
@@ -326,42 +337,10 @@ impl WatchLoop {
 
     /// Any answer but the one that they all wait on lets the other watches try for themselves.
     fn note_answer<T>(&mut self, answer: Result<T, Fault>) -> Result<T, Fault> {
-        let is_back = answer
-            .as_ref()
-            .err()
-            .is_none_or(|fault| !matches!(fault.reason, reason::UNREACHABLE | reason::UNAUTHORIZED));
-        if is_back && std::mem::take(&mut self.lost_the_server) {
-            self.common.server_is_back.notify_waiters();
+        let fault = answer.as_ref().err();
+        if let Some(probe) = self.probe.take_if(|probe| fault.is_none_or(|fault| !probe.cause.explains(fault))) {
+            probe.succeeded();
         }
         answer
     }
-}
-
-struct Events {
-    body: Body,
-    lines: Lines,
-}
-
-impl Events {
-    /// The next event's line, or none at the end. Nothing is lost if this is cancelled.
-    async fn peek(&mut self) -> Result<Option<&[u8]>, Fault> {
-        while self.lines.peek().is_none() {
-            let Some(bytes) = self.body.chunk().await? else { return Ok(None) };
-            self.lines.feed(&bytes).map_err(|error| Fault::malformed(&error))?;
-        }
-        Ok(self.lines.peek())
-    }
-}
-
-fn parse(line: &[u8]) -> Result<Event<'_>, Fault> {
-    let event = Event::read(line).map_err(|error| Fault::malformed(&error))?;
-    if event.r#type != EventType::Error {
-        return Ok(event);
-    }
-    #[derive(serde::Deserialize)]
-    struct Refusal {
-        object: Status,
-    }
-    let refusal: Refusal = serde_json::from_slice(line).map_err(|error| Fault::malformed(&error))?;
-    Err(Fault::of_status(refusal.object))
 }

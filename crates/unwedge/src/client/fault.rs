@@ -1,6 +1,6 @@
 //! Sorts what can go wrong with a call by its cause, and names the fix.
 
-use std::{error::Error as StdError, time::Duration};
+use std::{error::Error as StdError, sync::Arc, time::Duration};
 
 use http::{Method, header, response::Parts};
 use kube::core::Status;
@@ -10,6 +10,7 @@ use crate::error::{self, Error, Retry, reason};
 /// A proxy's error page can be long, and a `Retry-After` of hours would be as good as stuck.
 const MAX_PLAIN_BYTES: usize = 300;
 const MAX_RETRY_AFTER_SECONDS: u32 = 600;
+const PRIORITY_LEVEL: &str = "x-kubernetes-pf-prioritylevel-uid";
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -21,11 +22,13 @@ pub(crate) struct Fault {
     pub status: Option<Box<Status>>,
     /// Nothing was heard for many seconds, so anything may have happened to the server.
     pub was_silent: bool,
+    /// For a 429 for want of room: the UID of the priority level, or nothing if another limiter sent it.
+    pub full_level: Option<Arc<str>>,
 }
 
 impl Fault {
     fn new(reason: &'static str, message: String, fix: Option<&str>) -> Self {
-        Self { reason, message, fix: fix.map(Into::into), status: None, was_silent: false }
+        Self { reason, message, fix: fix.map(Into::into), status: None, was_silent: false, full_level: None }
     }
 
     pub fn unreachable(error: &(dyn StdError + 'static)) -> Self {
@@ -69,6 +72,9 @@ impl Fault {
     /// An answer with a status from 400 up.
     pub(super) fn refusal(method: &Method, path: &str, head: &Parts, body: &[u8]) -> Self {
         let parsed = serde_json::from_slice::<Status>(body).ok().filter(Status::is_failure);
+        // A limiter answers in plain text. A Status is about the one type or object, such as a cache that is starting.
+        let level = || head.headers.get(PRIORITY_LEVEL).and_then(|uid| uid.to_str().ok()).unwrap_or_default().into();
+        let full_level = (head.status == 429 && parsed.is_none()).then(level);
         let mut status = parsed.unwrap_or_else(|| {
             let text = String::from_utf8_lossy(&body[..body.len().min(MAX_PLAIN_BYTES)]);
             Status::failure(&format!("{}: {}", head.status, text.trim()), "")
@@ -84,7 +90,7 @@ impl Fault {
         if method != Method::GET && path.starts_with("/api/v1/") && path.split('/').nth(5) == Some("secrets") {
             withhold_values(&mut status);
         }
-        Self::of_status(status)
+        Self { full_level, ..Self::of_status(status) }
     }
 
     pub fn of_status(status: Status) -> Self {
@@ -99,7 +105,7 @@ impl Fault {
             401 => "the API server does not accept the operator's credentials".into(),
             _ => status.message.clone(),
         };
-        Self { reason, message, fix, status: Some(status.boxed()), was_silent: false }
+        Self { reason, message, fix, status: Some(status.boxed()), was_silent: false, full_level: None }
     }
 
     /// The API error in a chain of causes, ours or kube's.

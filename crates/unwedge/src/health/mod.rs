@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Instant};
 pub(crate) use budget::Budget;
 pub(crate) use metrics::{ControllerMetrics, Metrics};
 pub(crate) use outage::Outage;
-pub(crate) use pacing::{Pacing, Streak};
+pub(crate) use pacing::{Pacing, Streak, sleep_until};
 pub(crate) use panics::{catch, catch_async, within_deadline};
 use parking_lot::Mutex;
 pub(crate) use record::{CauseId, Now};

@@ -66,6 +66,14 @@ impl Streak {
     }
 }
 
+/// With no time, it never ends.
+pub(crate) async fn sleep_until(time: Option<Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time.into()).await,
+        None => std::future::pending().await,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -26,7 +26,7 @@ use crate::{
     cache::Caches,
     client::{ApiType, Client, Fault},
     error::{Error, Result},
-    health::{Budget, Health, Now, Outage},
+    health::{Budget, Health, Now, Outage, sleep_until},
     status::{
         leases::{Bucket, LeaseStatus},
         summary,
@@ -296,11 +296,4 @@ pub(crate) fn report_lease_fault(fault: Fault, what: &str, outage: &mut Outage, 
         (false, _) => tracing::debug!(error = %fault, "{what}, and trying again"),
     }
     pause
-}
-
-async fn sleep_until(alarm: Option<Instant>) {
-    match alarm {
-        Some(at) => tokio::time::sleep_until(at.into()).await,
-        None => std::future::pending().await,
-    }
 }

@@ -45,7 +45,7 @@ proptest! {
         let (mut age, mut requests, mut reported_at) = (Duration::ZERO, 0, None);
         while age < Duration::from_secs(seconds) {
             let failure = failure(reasons[requests % reasons.len()], Phase::Request);
-            let Verdict { report, pause } = recovery.failed(failure, start + age);
+            let Verdict { report, pause, .. } = recovery.failed(failure, start + age);
             reported_at = reported_at.or(report.then_some(age));
             prop_assert!(pause <= (age / 20).clamp(Duration::from_secs(2), Duration::from_secs(30)));
             prop_assert!(pause >= failure.retry_after.unwrap_or(SHORTEST_PAUSE));
