@@ -1,6 +1,7 @@
 //! The side doors into and out of a tree, on the plane of the test of admission.
 
 use anyhow::Result;
+use k8s_openapi::api::authorization::v1::SubjectAccessReviewSpec;
 use serde_json::{Value, json};
 use unwedge_testkit::{TestOperator, until};
 
@@ -20,7 +21,7 @@ pub async fn all(operator: &TestOperator, admin: &User) -> Result<()> {
         external_labels(operator, admin).await?;
         orphans(operator, admin, &unchecked).await?;
         cycles(operator, admin, &unchecked).await?;
-        groups(operator, admin).await?;
+        identities(operator, admin).await?;
         stock_roles(operator, admin).await
     })
     .map(drop)
@@ -180,16 +181,31 @@ async fn cycles(operator: &TestOperator, admin: &User, unchecked: &User) -> Resu
     admin.has_depths("egg", json!({"hen": 1, "egg": 0})).await
 }
 
-async fn groups(operator: &TestOperator, admin: &User) -> Result<()> {
+async fn identities(operator: &TestOperator, admin: &User) -> Result<()> {
+    const BOT: &str = "system:serviceaccount:crew:bot";
     admin.roots(&["ship", "boat"]).await?;
     // The server puts a ServiceAccount into the group of its namespace.
-    let member = admin_of(operator, admin, "system:serviceaccount:crew:bot", &["boat"]).await?;
+    let member = admin_of(operator, admin, BOT, &["boat"]).await?;
     unauthorized(member.set_parent("boat", "ship").await, "ship", "proposed parent");
     let mut grant = binding("hnc-admin", "system:serviceaccounts:crew");
     grant["subjects"][0]["kind"] = json!("Group");
     admin.create("RoleBinding ship/crew", grant).await?;
     until("the group's right", async || member.get("Hierarchy ship").await.map(|_| true)).await?;
-    member.set_parent("boat", "ship").await.map(drop)
+
+    // RBAC ignores the UID and the extras, but a cloud's authorizer may not.
+    let marks = [("impersonate-uid", "4711"), ("impersonate-extra-scopes", "sail")];
+    User::with_headers(operator, BOT, &marks).await?.set_parent("boat", "ship").await?;
+    let is_of_the_move = |it: &SubjectAccessReviewSpec| {
+        let asks = json!({
+            "verb": "update", "group": "hnc.x-k8s.io", "version": "*", "resource": "hierarchyconfigurations", "namespace": "ship",
+        });
+        json!([it.user, it.uid, it.resource_attributes]) == json!([BOT, "4711", asks])
+            && it.extra.as_ref().is_some_and(|extra| extra.get("scopes") == Some(&vec!["sail".into()]))
+    };
+    until("the review to be logged", async || {
+        Ok(operator.requests()?.iter().filter_map(|it| it.review.as_ref()).any(is_of_the_move))
+    })
+    .await
 }
 
 /// `view`, `edit` and `admin` take in HNC's roles of those names.

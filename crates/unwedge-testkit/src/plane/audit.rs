@@ -4,6 +4,7 @@ use std::{collections::HashSet, fs};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use k8s_openapi::api::authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec};
 use serde::Deserialize;
 
 use super::ControlPlane;
@@ -15,6 +16,7 @@ kind: Policy
 omitStages: [RequestReceived]
 rules:
 - {level: None, users: ['system:apiserver']}
+- {level: Request, resources: [{group: authorization.k8s.io, resources: [subjectaccessreviews]}]}
 - {level: Metadata}
 ";
 
@@ -44,6 +46,8 @@ pub struct Request {
     pub code: u16,
     /// When it arrived.
     pub time: Timestamp,
+    /// What a SubjectAccessReview asked.
+    pub review: Option<SubjectAccessReviewSpec>,
 }
 
 impl Request {
@@ -84,6 +88,7 @@ struct Event {
     object_ref: ObjectRef,
     response_status: ResponseStatus,
     request_received_timestamp: Timestamp,
+    request_object: Option<SubjectAccessReview>,
 }
 
 #[derive(Default, Deserialize)]
@@ -123,6 +128,7 @@ impl From<Event> for Request {
             uri: event.request_uri,
             code: event.response_status.code,
             time: event.request_received_timestamp,
+            review: event.request_object.map(|review| review.spec),
         }
     }
 }

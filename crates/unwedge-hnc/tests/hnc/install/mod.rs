@@ -1,5 +1,7 @@
 //! The manifests, and the ways in which they run the manager.
 
+mod pod;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use unwedge_testkit::{ControlPlane, TestOperator, checks::chart::same_manifests, until};
