@@ -96,7 +96,7 @@ fn objects(text: &str) -> Result<usize, String> {
 }
 
 fn soak(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.trim().parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    let duration = unwedge::internals::duration(text.trim()).ok();
     let is_usable = |duration: &Duration| (120..=24 * 3600).contains(&duration.as_secs());
     duration.filter(is_usable).ok_or("write a duration from 2m to 24h with its unit, such as 30m")
 }

@@ -78,12 +78,7 @@ pub async fn build(args: &Args, programs: impl IntoIterator<Item = Program>) -> 
 }
 
 pub fn cargo() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    // `cargo run` sets these, and a build script that watches them would run again.
-    let is_set_by_run = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_set_by_run)) {
-        cargo.env_remove(name);
-    }
+    let mut cargo = unwedge_testkit::cargo();
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
     cargo
 }

@@ -89,13 +89,7 @@ impl Selection {
 }
 
 fn cargo() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    // `cargo run` sets these for this program. A build script that watches them would be run again.
-    for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
-        }
-    }
+    let mut cargo = unwedge_testkit::cargo();
     cargo.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
     cargo
 }

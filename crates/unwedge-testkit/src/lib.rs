@@ -34,6 +34,8 @@ mod samples;
 mod terminal;
 mod wait;
 
+#[doc(hidden)]
+pub use host::cargo;
 pub use operator::{Endpoint, OperatorBuilder, Progress, Reply, Rights, Router, TestOperator};
 pub use plane::{ADMIN, ControlPlane, ControlPlaneBuilder, ObjectId, Request, Snapshot, Throttle};
 pub use proxy::{Direction, Proxy};

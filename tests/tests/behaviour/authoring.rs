@@ -1,9 +1,8 @@
 //! What an author meets before anything runs: the compiler's messages, and the samples in the docs.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use anyhow::Result;
@@ -13,14 +12,9 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]
 fn the_compiler_says_how_to_mend_each_common_mistake() -> Result<()> {
-    let mut cargo = Command::new(env!("CARGO"));
-    // With the workspace's features and none of this test's variables, all but the example is built already.
+    let mut cargo = unwedge_testkit::cargo().into_std();
+    // With the workspace's features, all but the example is built already.
     cargo.args(["build", "--workspace", "--example=wrong", "--features=unwedge-tests/wrong", "--message-format=json"]);
-    for (name, _) in
-        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
-        cargo.env_remove(name);
-    }
     let output = cargo.current_dir(ROOT).output()?;
     let mut errors = Vec::new();
     for message in Message::parse_stream(&output.stdout[..]) {

@@ -1,5 +1,6 @@
 //! What the kit takes from the machine, and gives back even when it is killed: processes, folders and ports.
 
+mod cargo;
 mod port;
 mod process;
 mod scratch;
@@ -8,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::{ffi::OsStr, os::unix::process::CommandExt};
 
 use anyhow::{Context, Result};
+pub use cargo::cargo;
 pub(crate) use port::Port;
 pub(crate) use process::{Process, command};
 pub(crate) use scratch::Scratch;
