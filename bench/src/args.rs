@@ -45,11 +45,14 @@ pub struct Args {
     /// In place of the table: unwedge on 1, 2 and 4 replicas, and how long a handover takes
     #[arg(long)]
     pub(crate) replicas: bool,
+    /// In place of the table: the time of each command and endpoint, on up to --objects stuck objects
+    #[arg(long)]
+    pub(crate) commands: bool,
     /// In place of the table: hnc-manager, with one subnamespace for each 20 of --objects
     #[arg(long)]
     pub(crate) hnc: bool,
     /// Only this: two replicas under churn and random faults, for a time such as 30m. They must not grow
-    #[arg(long, value_name = "DURATION", value_parser = soak, conflicts_with_all = ["growth", "replicas", "hnc", "drills", "all", "keep"])]
+    #[arg(long, value_name = "DURATION", value_parser = soak, conflicts_with_all = ["growth", "replicas", "commands", "hnc", "drills", "all", "keep"])]
     pub(crate) soak: Option<Duration>,
     /// The table and all that can take its place
     #[arg(long)]
@@ -61,7 +64,7 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 150, value_parser = value_parser!(u16).range(1..))]
     pub(crate) patience_seconds: u16,
     /// Load the planes that the rows need, print the commands that run contenders on them, and wait for signals
-    #[arg(long, conflicts_with_all = ["check", "growth", "replicas", "hnc", "drills", "all"])]
+    #[arg(long, conflicts_with_all = ["check", "growth", "replicas", "commands", "hnc", "drills", "all"])]
     pub(crate) keep: bool,
     /// Use the contenders' programs as they are, beside this one, and do not build them
     #[arg(long)]

@@ -1,6 +1,7 @@
 //! Measures unwedge beside kube-rs and controller-runtime, on a real control plane. `README.md` has the method.
 
 mod args;
+mod commands;
 mod contender;
 mod drills;
 mod growth;
@@ -34,7 +35,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut has_miss = false;
     if args.keep {
         table::keep(&args).await?;
-    } else if args.all || !(args.growth || args.replicas || args.hnc || args.drills.is_some()) {
+    } else if args.all || !(args.growth || args.replicas || args.commands || args.hnc || args.drills.is_some()) {
         has_miss |= table::run(&args).await?.publish(&args)?;
     }
     if args.all || args.growth {
@@ -42,6 +43,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     if args.all || args.replicas {
         has_miss |= replicas::run(&args).await?.publish(&args)?;
+    }
+    if args.all || args.commands {
+        commands::run(&args).await?.publish(&args)?;
     }
     if args.all || args.hnc {
         has_miss |= hnc::run(&args).await?.publish(&args)?;

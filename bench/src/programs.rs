@@ -9,8 +9,14 @@ use crate::{Args, progress};
 
 const GO_MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/contenders/controller-runtime");
 /// Naming the benchmark too keeps the features of dependencies as they were built for it.
-const PACKAGES: [&str; 5] =
-    ["-ptomcat-operator", "-punwedge-bench", "-punwedge-hnc", "-punwedge-bench-ours", "-punwedge-bench-kube"];
+const PACKAGES: [&str; 6] = [
+    "-ptomcat-operator",
+    "-punwedge-bench",
+    "-punwedge-cli",
+    "-punwedge-hnc",
+    "-punwedge-bench-ours",
+    "-punwedge-bench-kube",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Program {
@@ -18,6 +24,8 @@ pub enum Program {
     /// Apart, so that the memory of the other rows is that of an operator with no webhooks.
     Webhook,
     Cache,
+    Cli,
+    CliPlugin,
     Hnc,
     Tomcat,
     Hns,
@@ -28,11 +36,13 @@ pub enum Program {
 }
 
 impl Program {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Unwedge => "bench-unwedge",
             Self::Webhook => "bench-webhook",
             Self::Cache => "bench-cache",
+            Self::Cli => "unwedge",
+            Self::CliPlugin => "kubectl-unwedge",
             Self::Hnc => "hnc-manager",
             Self::Tomcat => "tomcat-operator",
             Self::Hns => "kubectl-hns",

@@ -49,8 +49,10 @@ pub async fn time(mut tree: Tree, size: usize) -> Result<Timings> {
     timings.of(&tree, "`why`", tree.hns("why role/role-0 -n leaf")).await?;
     timings.of(&tree, "`tree -A`", tree.hns("tree -A")).await?;
     timings.of(&tree, "`tree` of the root", tree.hns("tree n0")).await?;
+    timings.of(&tree, "`describe` of the root", tree.hns("describe n0")).await?;
+    timings.of(&tree, "`config describe`", tree.hns("config describe")).await?;
     timings.of(&tree, "`move --wait` of a leaf", tree.hns("move leaf --to n2 --wait")).await?;
-    tree.hns("set n0 --name-pattern n[0-9]+|leaf").await?;
+    timings.of(&tree, "`set --name-pattern`", tree.hns("set n0 --name-pattern n[0-9]+|leaf")).await?;
     let named = format!("create n{} -n leaf --wait", size + 1);
     timings.of(&tree, "`create --wait` under a name pattern", tree.hns(&named)).await?;
     let branch = async {
@@ -60,7 +62,7 @@ pub async fn time(mut tree: Tree, size: usize) -> Result<Timings> {
     };
     timings.of(&tree, "`move` of the largest branch, until all of it is relabelled", branch).await?;
 
-    tree.hns("config set-resource services").await?;
+    timings.of(&tree, "`config set-resource`", tree.hns("config set-resource services")).await?;
     tree.hns("config set-resource configmaps").await?;
     tree.rest().await?;
     for (title, round) in [("A Service reaches all", 1), ("Its update does", 2)] {
@@ -101,6 +103,7 @@ pub async fn time(mut tree: Tree, size: usize) -> Result<Timings> {
         timings.0.push((title, begun.elapsed().as_secs_f64(), tree.spent()?.writes - before));
         ensure!(tree.spent()?.writes - before >= all * SOURCES, "not every copy has changed");
     }
+    timings.of(&tree, "`delete` of a leaf", tree.hns(&format!("delete n{} -n leaf", size + 1))).await?;
     Ok(timings)
 }
 
