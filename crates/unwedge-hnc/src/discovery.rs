@@ -1,4 +1,4 @@
-//! Asks the server for its types, in two requests.
+//! Asks the server for its types, in two requests. Servers answer in this form since Kubernetes 1.30.
 
 use serde::Deserialize;
 use unwedge::{ErrorContext, Result};
@@ -8,9 +8,7 @@ use crate::{
     objects::{Catalog, Served, Type},
 };
 
-/// Before Kubernetes 1.30, the same form has the beta's name.
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 #[derive(Deserialize)]
 struct Groups {

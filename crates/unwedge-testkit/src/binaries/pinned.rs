@@ -52,17 +52,17 @@ pub(super) const KUBERNETES: Choice = Choice {
             ],
         },
         Release {
-            version: "1.29.4",
-            folder: "kubernetes-1.29.4-etcd-3.4.16",
+            version: "1.30.3",
+            folder: "kubernetes-1.30.3-etcd-3.4.16",
             packages: &[
                 Package {
-                    file: "kubernetes-server-1.29.4-hca7a7c1_0.conda",
-                    sha256: "5faca8d0481bde579f00d1fda0b4a97e0b33f36526a9ea1188a75a0fbfe381d3",
+                    file: "kubernetes-server-1.30.3-haa56f51_0.conda",
+                    sha256: "f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6",
                     programs: SERVERS,
                 },
                 Package {
-                    file: "kubernetes-client-1.29.4-hca7a7c1_0.conda",
-                    sha256: "ca4a46621883ace084fc4ce3ccc36850f15f0e860b1e997f04aa88b3aeb664c9",
+                    file: "kubernetes-client-1.30.3-haa56f51_0.conda",
+                    sha256: "88b0ac855600f255ae60a4c58a11ceee2258e520e3f9d2a90dead86ffe89f1a5",
                     programs: &["kubectl"],
                 },
                 ETCD,
@@ -115,10 +115,10 @@ mod tests {
 
     #[test]
     fn a_version_is_chosen_by_its_first_numbers() {
-        for (wanted, version) in [("", "1.34.3"), ("1.29", "1.29.4"), (" v1.29.4\n", "1.29.4"), ("1.34", "1.34.3")] {
+        for (wanted, version) in [("", "1.34.3"), ("1.30", "1.30.3"), (" v1.30.3\n", "1.30.3"), ("1.34", "1.34.3")] {
             assert_eq!(KUBERNETES.release(wanted).unwrap().version, version);
         }
         let refusal = KUBERNETES.release("1.2").err().unwrap().to_string();
-        assert!(refusal.ends_with("choose 1.34.3 or 1.29.4"), "{refusal}");
+        assert!(refusal.ends_with("choose 1.34.3 or 1.30.3"), "{refusal}");
     }
 }
