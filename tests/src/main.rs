@@ -2,6 +2,7 @@
 
 mod operators {
     pub mod certs;
+    pub mod expiring;
     pub mod family;
     pub mod hooks;
     pub mod install;
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
         "labelled-namespaces" => outside::add_namespaced(&mut op, false),
         "listed-namespaces" => outside::add_namespaced(&mut op, true),
         "install" => operators::install::add(&mut op),
+        "expiring" => operators::expiring::add(&mut op),
         "hooks" => hooks::add(&mut op),
         name if let Some(variant) = name.strip_prefix("replicas/") => operators::replicas::add(&mut op, variant),
         name if let Some(variant) = name.strip_prefix("settings/") => operators::settings::add(&mut op, variant),

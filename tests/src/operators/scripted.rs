@@ -55,6 +55,10 @@ impl Reconciler for Scripted {
                 }
             }
             "again" => return Ok(Outcome::Again(millis)),
+            "deadline" => {
+                cx.wake_within(millis);
+                return Err(Error::new("not yet").reason("Early").permanent());
+            }
             "parse" => drop(text.parse::<u8>().context("reading the text").context("parsing")?),
             "refuse" => return Err(Error::new(text.clone()).reason("Refused").fix("ask nicely").permanent()),
             "outage" => {

@@ -5,7 +5,7 @@ use serde_json::json;
 use unwedge::status::State;
 use unwedge_testkit::{Signal, until};
 
-use crate::rig::{Rig, leave_alone, operator, origin_of};
+use crate::rig::{Rig, leave_alone, operator, origin_of, widget};
 
 #[tokio::test]
 async fn each_outcome_shows_and_resumes() -> Result<()> {
@@ -58,7 +58,18 @@ async fn each_outcome_shows_and_resumes() -> Result<()> {
     assert_eq!(rig.status().await?.healed.len(), 4);
     assert_eq!(rig.logs().iter().filter(|line| line["message"].as_str().unwrap().starts_with("no longer")).count(), 4);
     assert_eq!(rig.metric("unwedge_problems", &[]).await?, None);
-    Ok(())
+
+    rig.put("due", json!({"act": "deadline", "size": 500})).await?;
+    rig.passes_reach("due", 3).await
+}
+
+#[tokio::test]
+async fn an_object_that_changes_and_deletes_itself_is_seen_through() -> Result<()> {
+    let rig = Rig::start(operator("expiring")).await?;
+    rig.put("brief", json!({"act": "age"})).await?;
+    until("it to go", async || Ok(widget("brief").api(rig.client()).get_opt("brief").await?.is_none())).await?;
+    assert!(!rig.lines("finalized").is_empty());
+    rig.calm().await
 }
 
 #[tokio::test]

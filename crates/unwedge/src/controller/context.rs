@@ -1,6 +1,6 @@
 use std::{
     sync::{Arc, OnceLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use foldhash::HashSet;
@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     core::{Core, Stamp, Trace},
     handles::Mark,
+    schedule::LONGEST_TIMER,
 };
 use crate::{
     cache::{Entry, Feed, Lookup, Query, Shard, Topic, tolerating},
@@ -96,6 +97,22 @@ impl Context {
         self.intent.lock().loose_ends += 1;
     }
 
+    /// Has this key run again within this time, however the pass ends. It is for a deadline that holds even while the
+    /// pass waits or fails, so call it before all that can. A time of zero has come already, and is ignored.
+    ///
+    /// ```
+    /// # fn example(cx: &unwedge::Context, until_expiry: std::time::Duration) {
+    /// cx.wake_within(until_expiry);
+    /// # }
+    /// ```
+    pub fn wake_within(&self, time: Duration) {
+        if time.is_zero() {
+            return;
+        }
+        let (at, alarm) = (Instant::now() + time.min(LONGEST_TIMER), &mut self.trace.lock().alarm);
+        *alarm = Some(alarm.map_or(at, |earlier| earlier.min(at)));
+    }
+
     /// Says that this pass has new work, and is not doing the last one's again, so its writes do not count towards a
     /// `HotLoop`. It is for a key that sums up many objects, which may well arrive by the hundred.
     ///
@@ -124,6 +141,12 @@ impl Context {
 
     pub(super) fn position(&self, feed: &Arc<Feed>) -> Result<String> {
         self.read(feed, || feed.position(self.key.namespace(), &mut |topic| self.subscribe(topic)))
+    }
+
+    /// Whether this is the object that gave the pass its key.
+    pub(super) fn is_about(&self, feed: &Feed, entry: &Entry) -> bool {
+        let is_followed = || self.core.feeds(|it| it.follows).iter().any(|it| it.spec.resource == feed.spec.resource);
+        entry.key == self.key && is_followed()
     }
 
     pub(super) fn is_pass(&self) -> bool {

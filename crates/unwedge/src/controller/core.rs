@@ -132,6 +132,8 @@ impl Stamp {
 pub(super) struct Trace {
     pub topics: Vec<Topic>,
     pub writes: HashSet<Stamp>,
+    /// From [`Context::wake_within`](super::Context::wake_within).
+    pub alarm: Option<Instant>,
     /// The key turned out not to be ours.
     pub is_void: bool,
 }
@@ -238,7 +240,13 @@ impl Core {
         }
     }
 
-    pub(super) fn finish(&self, key: &Key, ending: Ending, mut trace: Trace, had_effect: bool) -> Option<Overheated> {
+    pub(super) fn finish(
+        &self,
+        key: &Key,
+        mut ending: Ending,
+        mut trace: Trace,
+        had_effect: bool,
+    ) -> Option<Overheated> {
         // A followed object wakes its key anyway, and a subscription would outlast it for ever.
         let mut needless = Vec::new();
         if matches!(ending, Ending::Done { .. }) && !trace.topics.is_empty() {
@@ -255,6 +263,12 @@ impl Core {
             state.subscriptions.keep_only(key, trace.topics);
             if state.gate == Gate::Closed && state.running.is_empty() {
                 self.is_idle.notify_one();
+            }
+            if let Some(left) = trace.alarm.filter(|_| !trace.is_void).map(|at| at.saturating_duration_since(now)) {
+                match &mut ending {
+                    Ending::Done { again } => *again = Some(again.map_or(left, |again| again.min(left))),
+                    _ => state.schedule.plan(key, left, now),
+                }
             }
             state.schedule.finish(key, ending, had_effect, now)
         })

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 pub enum Outcome {
     /// All is as it should be. The next pass comes when the object, or something that this pass read, changes.
     Done,
-    /// Done, and look again after this long even if nothing changes.
+    /// Done, and look again after this long even if nothing changes. That time stands until another pass finishes.
     Again(Duration),
     /// See [`Outcome::waiting`].
     Waiting(Wait),

@@ -120,7 +120,7 @@ struct Guard {
 
 impl Guard {
     fn new(c: &mut Setup, shared: Shared) -> Self {
-        c.client([Rule::run_time("authorization.k8s.io", "subjectaccessreviews", &["create"]).everywhere()]);
+        c.needs([Rule::run_time("authorization.k8s.io", "subjectaccessreviews", &["create"]).everywhere()]);
         Self { server: Server::new(c, &shared.policy), identity: OnceCell::new(), shared }
     }
 

@@ -97,7 +97,7 @@ impl Anchors {
     /// Left there, the anchor could take the namespace long after it was authorized, or create it anew.
     async fn call_off(&self, cx: &Context, anchor: &Anchor) -> Result<Outcome> {
         tracing::warn!("calling the move off, since the subnamespace or one of its parents has changed");
-        self.anchors.delete(cx, anchor).await.map(|()| Outcome::Again(Default::default()))
+        self.anchors.delete(cx, anchor).await.map(|()| Outcome::Done)
     }
 
     async fn can_receive(&self, parent: &str, name: &str) -> Result<bool> {

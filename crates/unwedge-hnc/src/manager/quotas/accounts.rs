@@ -76,7 +76,7 @@ impl Accounts {
         let ledgers = Ledgers::new(c);
         c.wakes(&limits, |limit| Ok(Vec::from_iter(limit.key().namespace().map(Key::from))));
         c.wakes(&ledgers.cache, |map| Ok(Vec::from_iter(Ledgers::subject(map.key().name()).map(Key::from))));
-        c.client([Rule::of::<ResourceQuota>(&["get", "patch"]).named(GENERATED)]);
+        c.needs([Rule::of::<ResourceQuota>(&["get", "patch"]).named(GENERATED)]);
         c.concurrency(WORKERS);
         if !recount.is_zero() {
             c.resync(recount);
@@ -222,13 +222,11 @@ impl Accounts {
         }
         memory.faults = faults;
         voided?;
-        // The claims go first, since a pass that waits cannot say when to look again.
         let next = memory.claims.values().map(|seen| *seen + CLAIMS_LAST).chain(next_recount?).min();
-        Ok(match (next, memory.faults.first()) {
-            (Some(next), _) => Outcome::Again(next.saturating_duration_since(Instant::now()).max(LEAST_PAUSE)),
-            (_, Some(fault)) => Outcome::waiting(UNENFORCED, fault),
-            _ => Outcome::Done,
-        })
+        if let Some(next) = next {
+            cx.wake_within(next.saturating_duration_since(Instant::now()).max(LEAST_PAUSE));
+        }
+        Ok(memory.faults.first().map_or(Outcome::Done, |fault| Outcome::waiting(UNENFORCED, fault)))
     }
 }
 

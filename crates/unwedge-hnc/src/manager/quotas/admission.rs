@@ -71,7 +71,7 @@ impl Booking {
             let recent = checked.lock().clone().filter(|(at, _)| at.elapsed() < REMEMBERED);
             std::future::ready(recent.map_or(Ok(()), |(_, why)| Err(Error::new(why).reason("CannotBook"))))
         });
-        c.client([
+        c.needs([
             Rule::of::<HierarchicalResourceQuota>(&["list"]),
             Rule::of::<ResourceQuota>(&["get"]).named(GENERATED),
         ]);

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use foldhash::HashMap;
 use heat::Heat;
 pub(crate) use queue::{Lane, Queue};
 use retries::Retries;
@@ -21,7 +22,7 @@ use crate::{
 };
 
 /// `Instant` overflows on a long enough `Duration`, and nobody waits for this one.
-const LONGEST_TIMER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub(super) const LONGEST_TIMER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// How a pass ended, as far as the next one is concerned.
 pub(crate) enum Ending {
@@ -44,6 +45,8 @@ pub(crate) struct Schedule {
     queue: Queue,
     retries: Retries,
     heat: Heat,
+    /// The times that passes have asked for. Only a pass that finishes knows that one is no longer needed.
+    planned: HashMap<Key, Instant>,
     pacing: Pacing,
     max_retries: usize,
     pub rate_limit: Option<Budget>,
@@ -79,6 +82,7 @@ impl Schedule {
 
     /// The key now stands for another object, or none, so its failures so far do not count.
     pub fn forget(&mut self, key: &Key, now: Instant) {
+        self.planned.remove(key);
         self.retries.leave(key, false, &mut self.pacing, now);
     }
 
@@ -109,7 +113,16 @@ impl Schedule {
         }
         let (key, _, since) = self.queue.start(self.max_retries)?;
         self.retries.started(&key);
+        if self.planned.get(&key).is_some_and(|at| *at <= now) {
+            self.planned.remove(&key);
+        }
         Some((key, since))
+    }
+
+    /// Has a running key run again within `pause`, unless that pass finishes and asks for another time.
+    pub fn plan(&mut self, key: &Key, pause: Duration, now: Instant) {
+        let at = now + pause.min(LONGEST_TIMER);
+        self.planned.entry(key.clone()).and_modify(|planned| *planned = at.min(*planned)).or_insert(at);
     }
 
     /// `had_effect` says that the pass wrote something or enqueued a key.
@@ -119,6 +132,7 @@ impl Schedule {
         let is_active = match &ending {
             Ending::Done { again } => had_effect || (again.is_some() && lane == Lane::Backlog),
             Ending::Stuck { retry: Retry::OnChangeOr(_), .. } if lane == Lane::Backlog => true,
+            Ending::Stuck { .. } if lane == Lane::Backlog && self.planned.contains_key(key) => true,
             Ending::Stuck { cause, retry } => {
                 lane != Lane::Retry
                     && (had_effect
@@ -128,10 +142,13 @@ impl Schedule {
         };
         let overheated = if is_active { self.heat.count(key, now) } else { None };
 
+        let asked = if let Ending::Stuck { retry: Retry::After(asked), .. } = ending { asked } else { Duration::ZERO };
         let timer = match ending {
             Ending::Done { again } => {
                 self.retries.leave(key, true, &mut self.pacing, now);
-                again.map(|pause| (Lane::Backlog, pause))
+                self.planned.remove(key);
+                again.into_iter().for_each(|pause| self.plan(key, pause, now));
+                None
             }
             Ending::Stuck { retry: retry @ (Retry::OnChange | Retry::OnChangeOr(_)), .. } => {
                 self.retries.leave(key, true, &mut self.pacing, now);
@@ -144,6 +161,9 @@ impl Schedule {
         };
         if let Some((lane, pause)) = timer {
             self.queue.wake_at(key, lane, now + pause.min(LONGEST_TIMER));
+        }
+        if let Some(&at) = self.planned.get(key) {
+            self.queue.wake_at(key, Lane::Backlog, at.max(now + asked));
         }
         if let Some(lane) = woken {
             self.wake(key, lane, now);

@@ -161,6 +161,18 @@ proptest! {
     }
 
     #[test]
+    fn a_planned_pass_outlasts_those_that_do_not_finish(seed: u64, seconds in 10u64..3000, how in 0..4usize) {
+        let (mut simulation, planned) = (Simulation::new(seed, 1), Duration::from_secs(seconds));
+        simulation.run(5, |_| (Ending::Done { again: Some(planned) }, false));
+        simulation.schedule.wake(&key(0), Lane::Change, simulation.start + simulation.age);
+        let retry = [Retry::OnChange, Retry::Paced, Retry::OnChangeOr(planned * 2), Retry::OnChange][how];
+        simulation.run(seconds, |_| (if how == 3 { DONE } else { stuck("Failed", retry) }, false));
+        let is_kept = simulation.passes.iter().any(|(at, _)| (planned..=planned + PASS * 2).contains(at));
+        prop_assert_eq!(is_kept, how != 3);
+        prop_assert!(simulation.schedule.planned.is_empty());
+    }
+
+    #[test]
     fn retry_after_is_obeyed(seed: u64, seconds in 1u64..40) {
         let mut simulation = Simulation::new(seed, 1);
         simulation.schedule.retry_within(Duration::from_secs(10));

@@ -78,8 +78,20 @@ impl Setup {
     /// # }
     /// ```
     pub fn client(&mut self, rules: impl IntoIterator<Item = Rule>) -> kube::Client {
-        rules.into_iter().for_each(|rule| self.grant(rule));
+        self.needs(rules);
         self.env.client.to_kube(&self.env.install.namespace)
+    }
+
+    /// Adds rights that no handle brings, such as `bind` for a child that is a RoleBinding.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::rbac::v1::ClusterRole;
+    /// # fn example(c: &mut unwedge::Setup) {
+    /// c.needs([unwedge::Rule::of::<ClusterRole>(&["bind"]).named("view")]);
+    /// # }
+    /// ```
+    pub fn needs(&mut self, rules: impl IntoIterator<Item = Rule>) {
+        rules.into_iter().for_each(|rule| self.grant(rule));
     }
 
     /// Gives each of a reader's objects a pass under its own key: at the start, on each change, and once it is gone.

@@ -17,8 +17,9 @@ use crate::{
 /// Writes the objects of a [`Reader`](crate::Reader), whoever owns them. From [`Setup::writes`](crate::Setup::writes).
 ///
 /// A change holds only for the version that was read; if the server has another, the pass has lost a race and runs
-/// again. The pass reads its own writes, and their echo does not wake it. Unlike [`Children`](crate::Children), it
-/// compares nothing and prunes nothing, so call it only for a difference.
+/// again. The pass reads its own writes, and their echo does not wake it. Only deleting the object that it is about, or
+/// changing the one that `reconcile` was given, brings another pass. Unlike [`Children`](crate::Children), it compares
+/// nothing and prunes nothing, so call it only for a difference.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::Namespace;
@@ -77,7 +78,12 @@ impl<T> Writer<T> {
         let origin = Origin::caller();
         async move {
             let shard = self.feed.shard(seen.key().namespace())?;
-            delete(cx, &shard, &seen.entry).await.map_err(|error| error.at(origin))
+            delete(cx, &shard, &seen.entry).await.map_err(|error| error.at(origin))?;
+            // The clean-up and the finalizer are a later pass's work.
+            if !seen.entry.is_deleting && cx.is_about(&self.feed, &seen.entry) {
+                cx.core.enqueue(cx.key());
+            }
+            Ok(())
         }
     }
 
@@ -94,7 +100,13 @@ impl<T> Writer<T> {
             let written =
                 async { change(cx, &*self.feed.shard(seen.key().namespace())?, &seen.entry, method, body?).await }
                     .await;
-            written.map(Cached::new).map_err(|error| error.within(format!("cannot change {seen:?}")).at(origin))
+            let written = written.map_err(|error| error.within(format!("cannot change {seen:?}")).at(origin))?;
+            // What this pass does from here on, and its observedGeneration, are of the version before.
+            let is_subject = cx.subject.get().is_some_and(|subject| subject.entry.uid() == written.uid());
+            if is_subject && written.version() != seen.entry.version() {
+                cx.core.enqueue(cx.key());
+            }
+            Ok(Cached::new(written))
         }
     }
 }
