@@ -79,6 +79,10 @@ impl Probe {
         self.due.send_replace(None);
     }
 
+    pub fn has_succeeded(&self) -> bool {
+        self.due.borrow().is_none()
+    }
+
     /// False if the outage is over.
     fn move_to(&self, time: Instant) -> bool {
         self.due.send_if_modified(|due| due.as_mut().map(|due| *due = time).is_some())

@@ -144,7 +144,7 @@ impl Recovery {
         } else if reason == reason::UNREACHABLE && phase == Phase::ProvenWatch {
             self.step = Step::Check;
         }
-        Verdict { report, pause, report_at: outage.reason_since + grace }
+        Verdict { report, pause, report_at: (outage.reason_since + grace).min(outage.since + REPORT_BY) }
     }
 }
 

@@ -130,15 +130,14 @@ impl WatchLoop {
                 () = rechecks.due(), if !is_told_to_wait => {}
             };
         };
-        let mut turn = pin!(async {
-            tokio::time::sleep(if is_told_to_wait { pause } else { Duration::ZERO }).await;
-            probe.turn(pause).await;
-        });
+        if is_told_to_wait {
+            tokio::time::sleep(pause).await;
+        }
+        let mut turn = pin!(probe.turn(pause));
         if !report {
-            if tokio::time::timeout_at(report_at.into(), &mut turn).await.is_ok() {
+            if tokio::time::timeout_at(report_at.into(), &mut turn).await.is_ok() || probe.has_succeeded() {
                 return;
             }
-            // No probe has succeeded, so the fault has lasted.
             self.judge(&fault);
         }
         turn.await;
