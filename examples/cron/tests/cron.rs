@@ -1,5 +1,12 @@
+use std::time::Duration;
+
 use anyhow::Result;
-use unwedge_testkit::{Samples, TestOperator, checks::conversion::round_trips, until};
+use unwedge_testkit::{
+    Samples, TestOperator,
+    checks::conversion::round_trips,
+    drill::{self, Drills},
+    until,
+};
 
 #[test]
 fn no_version_loses_anything() -> Result<()> {
@@ -36,4 +43,19 @@ async fn tasks_of_both_versions_are_defaulted_validated_and_scheduled() -> Resul
     let head = "apiVersion: example.unwedge.dev/v2, kind: Task, metadata: {name: backup}";
     plane.apply(&format!("{{{head}, spec: {{command: pg_dump shop, schedule: {{hour: 4}}}}}}")).await?;
     until("the hour of v2", async || Ok(plane.kubectl(schedules).await?.contains("0 4 * * * Etc/UTC"))).await
+}
+
+/// These would edit a Task while nothing can convert it, or take away only a version that is not watched.
+#[tokio::test]
+async fn the_drills_allow_for_conversion() -> Result<()> {
+    let drills = Drills::new(TestOperator::builder(env!("CARGO_BIN_EXE_cron")), Samples::load("samples")?);
+    let drills = drills.fault_duration(Duration::from_secs(1));
+    let run = async |name| drills.run(drill::ALL.iter().find(|drill| drill.name == name).unwrap()).await;
+    let (unserved, refused, frozen, spoilt) =
+        tokio::join!(run("version-unserved"), run("rbac-at-start"), run("black-hole-mid-list"), run("undecodable"));
+    for outcome in [unserved, refused, frozen] {
+        assert!(outcome.failures.is_empty() && outcome.time_to_heal.is_some(), "{outcome:#?}");
+    }
+    assert!(spoilt.skipped.is_some(), "{spoilt:#?}");
+    Ok(())
 }

@@ -170,7 +170,7 @@ async fn anchors(operator: &TestOperator, admin: &User) -> Result<()> {
     denied(admin.create("Anchor a/not.a.label", json!({})).await, 422, "not a valid namespace name");
     let illegal = json!({"spec": {"labels": [{"key": "other", "value": "x"}]}});
     denied(admin.patch("Anchor b/sub", illegal.clone()).await, 422, "not a managed label");
-    User::named(operator, &operator.user()).await?.create("Anchor b/stranded", illegal).await?;
+    User::named(operator, &operator.user())?.create("Anchor b/stranded", illegal).await?;
     admin.has("Anchor b/stranded", "/status/status", json!("Ok")).await?;
     admin.delete("Anchor b/stranded").await?;
     denied(
@@ -210,7 +210,7 @@ async fn objects(operator: &TestOperator, admin: &User) -> Result<()> {
     // Not even the ServiceAccounts beside the manager's are let through.
     let neighbour = "system:serviceaccount:hnc-system:default";
     admin.create("RoleBinding b/neighbour", binding("cluster-admin", neighbour)).await?;
-    let neighbour = User::named(operator, neighbour).await?;
+    let neighbour = User::named(operator, neighbour)?;
     until("the neighbour's rights", async || neighbour.get("Role b/twin").await.map(|_| true)).await?;
     for user in [admin, &neighbour] {
         denied(
@@ -231,7 +231,7 @@ async fn objects(operator: &TestOperator, admin: &User) -> Result<()> {
 }
 
 async fn copies(operator: &TestOperator, admin: &User) -> Result<()> {
-    let unchecked = User::named(operator, &operator.user()).await?;
+    let unchecked = User::named(operator, &operator.user())?;
     admin.roots(&["src"]).await?;
     admin.grow(&["src>dst"]).await?;
     admin.create("Role src/copied", json!({})).await?;
@@ -266,7 +266,7 @@ async fn a_throttled_type(operator: &TestOperator, admin: &User) -> Result<()> {
     let (version, metadata) = ("flowcontrol.apiserver.k8s.io/v1", json!({"name": "one-type"}));
     let flow = json!({"apiVersion": version, "kind": "FlowSchema", "metadata": metadata, "spec": spec});
     operator.plane().apply(&flow.to_string()).await?;
-    let unchecked = User::named(operator, &manager).await?;
+    let unchecked = User::named(operator, &manager)?;
     until("the type to be throttled", async || Ok(unchecked.list("PodTemplate ").await.is_err())).await?;
     unchecked.configure(json!([{"resource": "podtemplates"}])).await?;
     until("its watch to break", async || Ok(operator.status().await?.causes.iter().any(|it| it.reason == "Throttled")))
@@ -306,7 +306,7 @@ async fn config(operator: &TestOperator, admin: &User) -> Result<()> {
 
     // An entry whose type has gone does not stand in the way of the others.
     let vanished = json!({"resource": "unicorns"});
-    User::named(operator, &operator.user()).await?.configure(json!([vanished])).await?;
+    User::named(operator, &operator.user())?.configure(json!([vanished])).await?;
     admin.configure(json!([vanished, {"resource": "secrets", "mode": "Remove"}])).await.map(drop)
 }
 
@@ -322,7 +322,7 @@ pub async fn granted(
     role: &str,
     namespaces: &[&str],
 ) -> Result<User> {
-    let user = User::named(operator, name).await?;
+    let user = User::named(operator, name)?;
     for namespace in namespaces {
         let mut grant = binding(role, name);
         grant["metadata"] = selector("none", "true")["metadata"].take();
@@ -362,7 +362,7 @@ async fn authorization(operator: &TestOperator, admin: &User) -> Result<()> {
     boss.delete("Hierarchy a2").await?;
 
     // Only the manager's account can store these.
-    let unchecked = User::named(operator, &operator.user()).await?;
+    let unchecked = User::named(operator, &operator.user())?;
     admin.has("Hierarchy a2", "/status/children", json!(["born"])).await?;
     for (parent, reason) in [("nowhere", "ParentMissing"), ("kube-system", "IllegalParent")] {
         unchecked.set_parent("a2", parent).await?;

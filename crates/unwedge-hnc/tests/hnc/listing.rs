@@ -98,7 +98,7 @@ async fn lists(operator: &TestOperator, admin: &User) -> Result<()> {
     let rule = json!({"apiGroups": ["resources.hnc.x-k8s.io"], "resources": ["configmaps"], "verbs": ["list"]});
     admin.create("ClusterRole lister", json!({"rules": [rule]})).await?;
     admin.create("RoleBinding team/lister", binding("lister", "ann")).await?;
-    let ann = User::named(operator, "ann").await?;
+    let ann = User::named(operator, "ann")?;
     until("Ann to see her subtree", async || {
         Ok(keys(&get(&ann, "/namespaces/team/configmaps", JSON).await?["items"]).len() == 3)
     })

@@ -144,7 +144,7 @@ async fn views(hns: &Hns<'_>, admin: &User) -> Result<()> {
     until("the tenant's view", async || Ok(hns.run("tree team --as tenant").await?.1.trim_end() == tree)).await?;
     hns.fails("tree org --as tenant", "Error reading namespace org: ").await?;
 
-    let unchecked = User::named(hns.0, &hns.0.user()).await?;
+    let unchecked = User::named(hns.0, &hns.0.user())?;
     unchecked.set_parent("team", "lost").await?;
     unchecked.set_parent("org", "org").await?;
     unchecked.create("Anchor team/org", json!({})).await?;

@@ -4,9 +4,8 @@ use std::fmt::Debug;
 
 use anyhow::{Result, bail, ensure};
 use kube::{
-    Api, Client, Config,
+    Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch},
-    config::Kubeconfig,
 };
 use serde_json::{Value, json};
 use unwedge_testkit::{OperatorBuilder, TestOperator, until};
@@ -100,18 +99,8 @@ pub struct User(pub Client);
 
 impl User {
     /// Somebody with no rights but those that a test grants.
-    pub async fn named(operator: &TestOperator, name: &str) -> Result<Self> {
-        Self::with_headers(operator, name, &[]).await
-    }
-
-    pub async fn with_headers(operator: &TestOperator, name: &str, headers: &[(&str, &str)]) -> Result<Self> {
-        let file = Kubeconfig::read_from(operator.plane().kubeconfig())?;
-        let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await?;
-        (config.auth_info.impersonate, config.proxy_url, config.default_retry) = (Some(name.into()), None, false);
-        for (name, value) in headers {
-            config.headers.push((name.parse()?, value.parse()?));
-        }
-        Ok(Self(config.try_into()?))
+    pub fn named(operator: &TestOperator, name: &str) -> Result<Self> {
+        operator.plane().client_as(name, &[]).map(Self)
     }
 
     fn locate<'a>(&self, object: &'a str) -> (Api<DynamicObject>, ApiResource, &'a str) {

@@ -127,7 +127,7 @@ async fn a_leaf(operator: &TestOperator, admin: &User) -> Result<()> {
 /// While the manager is paused, another leader builds a subtree. Then the news of the copies overtakes that of the
 /// parents, which waits behind large events in its own watch.
 async fn skewed_watches(operator: &TestOperator, admin: &User) -> Result<()> {
-    let (other, before) = (User::named(operator, &operator.user()).await?, writes(operator)?.len());
+    let (other, before) = (User::named(operator, &operator.user())?, writes(operator)?.len());
     let copy = json!({"metadata": {"labels": admin.get("Secret leaf/key").await?["metadata"]["labels"]}, "data": {"key": "c2VjcmV0"}});
     operator.signal(Signal::STOP)?;
     for n in 0..12 {

@@ -23,7 +23,7 @@ async fn subnamespaces_live_and_die_by_their_anchors() -> Result<()> {
 }
 
 async fn a_leaf(operator: &TestOperator, admin: &User) -> Result<()> {
-    let eve = User::named(operator, "eve").await?;
+    let eve = User::named(operator, "eve")?;
     let create = async || Ok(Some(eve.create("Anchor org/leaf", labels(json!({"own": "x"}))).await?));
     unwedge_testkit::eventually("the role edit to take in hnc-edit", create).await?;
     let state = |it: &Value| json!([it["status"]["status"], it["metadata"]["finalizers"]]);

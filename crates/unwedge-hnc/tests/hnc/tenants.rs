@@ -12,7 +12,7 @@ use crate::{
 
 pub async fn all(operator: &TestOperator, admin: &User) -> Result<()> {
     // Only the manager's account can store what admission refuses.
-    let unchecked = User::named(operator, &operator.user()).await?;
+    let unchecked = User::named(operator, &operator.user())?;
     admin.roots(&["corp"]).await?;
     // One of them waits for a namespace to go, which takes the server at least 5 s.
     tokio::try_join!(owners(operator, admin), async {
@@ -193,8 +193,15 @@ async fn identities(operator: &TestOperator, admin: &User) -> Result<()> {
     until("the group's right", async || member.get("Hierarchy ship").await.map(|_| true)).await?;
 
     // RBAC ignores the UID and the extras, but a cloud's authorizer may not.
-    let marks = [("impersonate-uid", "4711"), ("impersonate-extra-scopes", "sail")];
-    User::with_headers(operator, BOT, &marks).await?.set_parent("boat", "ship").await?;
+    let request = http::Request::post("/apis/hnc.x-k8s.io/v1alpha2/namespaces/boat/hierarchyconfigurations")
+        .header("content-type", "application/json")
+        .header("impersonate-uid", "4711")
+        .header("impersonate-extra-scopes", "sail");
+    let moved = json!({
+        "apiVersion": "hnc.x-k8s.io/v1alpha2", "kind": "HierarchyConfiguration",
+        "metadata": {"name": "hierarchy"}, "spec": {"parent": "ship"},
+    });
+    member.0.request_text(request.body(moved.to_string().into())?).await?;
     let is_of_the_move = |it: &SubjectAccessReviewSpec| {
         let asks = json!({
             "verb": "update", "group": "hnc.x-k8s.io", "version": "*", "resource": "hierarchyconfigurations", "namespace": "ship",

@@ -40,7 +40,10 @@ impl Names {
     pub fn learn(&mut self, metadata: &Value) {
         let Some(name) = metadata["name"].as_str() else { return };
         let parts = name.len().checked_sub(SUFFIX_LENGTH).and_then(|length| name.split_at_checked(length));
-        let guessed = parts.filter(|(_, suffix)| suffix.bytes().all(|letter| SUFFIX_LETTERS.contains(&letter)));
+        // The end of a UID may have those letters by chance.
+        let ends_with_uid = FLEETING.find_iter(name).any(|found| found.end() == name.len());
+        let is_random = |suffix: &str| !ends_with_uid && suffix.bytes().all(|letter| SUFFIX_LETTERS.contains(&letter));
+        let guessed = parts.filter(|(_, suffix)| is_random(suffix));
         if let Some(prefix) = metadata["generateName"].as_str().or(guessed.map(|(prefix, _)| prefix)) {
             self.0.insert(name.into(), format!("{prefix}*"));
         }
@@ -160,6 +163,12 @@ mod tests {
     #[test]
     fn what_differs_by_nature_is_taken_out() {
         assert_eq!(steady(secret(4), 4), steady(secret(5), 5));
+    }
+
+    #[test]
+    fn a_name_that_ends_with_a_uid_is_never_taken_for_a_generated_one() {
+        let named = |uid: &str| steady(json!({"metadata": {"name": format!("grant-{uid}")}}), 1);
+        assert_eq!(named(&uid(2)), named("00000003-aaaa-bbbb-cccc-aaaaaaaaaaaa"));
     }
 
     #[test]

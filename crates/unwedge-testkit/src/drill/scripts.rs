@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use kube::api::Patch;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     checks::Reach,
     stage::{NotApplicable, SPARE_NAMESPACE, Stage},
 };
-use crate::{Direction, Rights, Snapshot, until};
+use crate::{Direction, Rights, Snapshot, operator::UNCHECKED, until};
 
 pub(super) const RBAC_NAMESPACE: &str = "rbac-namespace";
 
@@ -75,12 +76,13 @@ async fn crd_absent_at_start(stage: &mut Stage) -> Result<()> {
 }
 
 async fn version_unserved(stage: &Stage) -> Result<()> {
-    let sample = stage.custom_sample()?;
-    let (crd, version) = (sample.type_name(), &sample.resource.version);
-    stage.plane().serve_version(&crd, version, false).await?;
+    let crd = stage.custom_sample()?.type_name();
+    // All of them, since the operator may watch another than the sample's.
+    let versions = stage.plane().served_versions(&crd).await?;
+    stage.plane().serve_versions(&crd, &versions, false).await?;
     stage.endure(Reach::Type(crd.clone())).await?;
     let lifted = Instant::now();
-    stage.plane().serve_version(&crd, version, true).await?;
+    stage.plane().serve_versions(&crd, &versions, true).await?;
     stage.edit_all().await?;
     stage.heal(lifted).await
 }
@@ -113,7 +115,6 @@ async fn rbac_at_start(stage: &mut Stage) -> Result<()> {
     stage.operator.revoke(Rights::All).await?;
     stage.start_afresh().await?;
     stage.endure(Reach::Everything).await?;
-    stage.edit_all().await?;
     reinstall(stage).await
 }
 
@@ -121,7 +122,8 @@ async fn rbac_at_start(stage: &mut Stage) -> Result<()> {
 async fn reinstall(stage: &Stage) -> Result<()> {
     let lifted = Instant::now();
     stage.operator.reinstall().await?;
-    stage.samples.apply(stage.plane()).await?;
+    // They may need the operator's conversion webhook.
+    until("the samples to apply", async || stage.samples.apply(stage.plane()).await.map(|_| true)).await?;
     stage.heal(lifted).await
 }
 
@@ -175,8 +177,8 @@ async fn black_hole(stage: &Stage) -> Result<()> {
 }
 
 async fn black_hole_mid_list(stage: &mut Stage) -> Result<()> {
-    stage.operator.stop().await?;
     stage.annotate(&stage.first_sample(), "unwedge-drill-padding", &"x".repeat(PADDING_BYTES)).await?;
+    stage.operator.stop().await?;
     stage.operator.proxy().freeze_after(Direction::ToClient, PADDING_BYTES / 2);
     stage.start_afresh().await?;
     frozen(stage).await?;
@@ -248,11 +250,16 @@ async fn undecodable(stage: &Stage) -> Result<()> {
     let sample = stage.custom_sample()?;
     let spec = sample.api(stage.operator.client()).get(&sample.name).await?.data["spec"].take();
     ensure!(spec.is_object(), NotApplicable(format!("{sample} has no spec to spoil")));
+    let is_converted = stage.plane().is_converted(&sample.type_name()).await?;
+    ensure!(!is_converted, NotApplicable(format!("the server stores {sample} only if the webhook can convert it")));
     stage.plane().loosen_schema(&sample.type_name()).await?;
-    until("the schema to loosen", async || stage.patch(&sample, json!({"spec": "spoilt"})).await.map(|()| true))
-        .await?;
+    let objects = sample.api(stage.plane().client_as(UNCHECKED, &["system:masters"])?);
+    let set = async |spec: &Value| {
+        objects.patch(&sample.name, &Default::default(), &Patch::Merge(json!({"spec": spec}))).await
+    };
+    until("the schema to loosen", async || Ok(set(&json!("spoilt")).await.map(|_| true)?)).await?;
     stage.endure(Reach::Object(sample.clone())).await?;
     let lifted = Instant::now();
-    stage.patch(&sample, json!({"spec": spec})).await?;
+    set(&spec).await?;
     stage.heal(lifted).await
 }

@@ -26,6 +26,7 @@ use install::Install;
 pub use progress::Progress;
 pub use router::Router;
 use rustix::process::Signal;
+pub(crate) use webhooks::UNCHECKED;
 
 use crate::{
     ControlPlane, ObjectId, Proxy, Request,

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use super::{Router, TestOperator};
 use crate::{ADMIN, ControlPlane};
 
+/// A user who can store what any of the operator's webhooks would refuse.
+pub(crate) const UNCHECKED: &str = "unwedge-unchecked";
+
 /// Points the webhooks' Service at a router. Its port changes too, since 443 takes root. None if there are no webhooks.
 pub(super) async fn wire(
     plane: &ControlPlane,
@@ -30,17 +33,17 @@ pub(super) async fn wire(
 }
 
 /// Validators no longer see the admin's requests. Mutators do, since samples may need their defaults, and fail open.
+/// Neither sees those of [`UNCHECKED`].
 pub(super) fn spare_admin(manifest: &mut DynamicObject) {
     let is_mutating = is_mutating(manifest);
+    let spared = if is_mutating { &[UNCHECKED][..] } else { &[UNCHECKED, ADMIN] };
+    let others = json!({"name": "not-the-kit", "expression": format!("!(request.userInfo.username in {spared:?})")});
     for hook in manifest.data.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
         if is_mutating {
             (hook["failurePolicy"], hook["timeoutSeconds"]) = (json!("Ignore"), json!(1));
-        } else {
-            let others =
-                json!({"name": "not-the-admin", "expression": format!("request.userInfo.username != {ADMIN:?}")});
-            let conditions = hook["matchConditions"].as_array().into_iter().flatten().cloned();
-            hook["matchConditions"] = conditions.chain([others]).collect();
         }
+        let conditions = hook["matchConditions"].as_array().into_iter().flatten();
+        hook["matchConditions"] = conditions.chain([&others]).cloned().collect();
     }
 }
 

@@ -31,10 +31,20 @@ impl ControlPlane {
 
     /// Stops or resumes serving one version of a CRD, and waits until that shows. Its objects are kept.
     pub async fn serve_version(&self, crd: &str, version: &str, served: bool) -> Result<()> {
+        self.serve_versions(crd, &[version.into()], served).await
+    }
+
+    pub(crate) async fn serve_versions(&self, crd: &str, names: &[String], served: bool) -> Result<()> {
         let mut versions = self.crd(crd).await?.spec.versions;
-        let chosen = versions.iter_mut().find(|candidate| candidate.name == version);
-        chosen.with_context(|| format!("the CRD {crd} has no version {version}"))?.served = served;
+        for name in names {
+            let chosen = versions.iter_mut().find(|candidate| candidate.name == *name);
+            chosen.with_context(|| format!("the CRD {crd} has no version {name}"))?.served = served;
+        }
         self.set_versions(crd, versions).await
+    }
+
+    pub(crate) async fn served_versions(&self, crd: &str) -> Result<Vec<String>> {
+        Ok(self.crd(crd).await?.spec.versions.into_iter().filter(|it| it.served).map(|it| it.name).collect())
     }
 
     /// Lets a CRD's objects hold anything, so that a test can store one that its operator cannot decode.
@@ -76,7 +86,7 @@ impl ControlPlane {
         for id in objects.iter().filter(|id| id.resource == ApiResource::erase::<CustomResourceDefinition>(&())) {
             let spec = self.crd(&id.name).await?.spec;
             // Such a cache may need the operator.
-            let is_converted = spec.conversion.is_some_and(|conversion| conversion.strategy != "None");
+            let is_converted = self.is_converted(&id.name).await?;
             for version in spec.versions.iter().filter(|version| version.served && !is_converted) {
                 let path = format!("/apis/{}/{}/{}?resourceVersion=0", spec.group, version.name, spec.names.plural);
                 let list = async || {
@@ -87,6 +97,11 @@ impl ControlPlane {
             }
         }
         Ok(())
+    }
+
+    /// Whether a webhook converts between its versions.
+    pub(crate) async fn is_converted(&self, crd: &str) -> Result<bool> {
+        Ok(self.crd(crd).await?.spec.conversion.is_some_and(|conversion| conversion.strategy != "None"))
     }
 
     async fn set_versions(&self, crd: &str, versions: Vec<CustomResourceDefinitionVersion>) -> Result<()> {

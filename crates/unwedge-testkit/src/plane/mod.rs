@@ -28,6 +28,7 @@ pub(crate) use slate::Slate;
 pub use throttle::Throttle;
 
 use crate::{
+    PATIENCE,
     binaries::Binaries,
     host::{self, Port, Scratch},
 };
@@ -43,6 +44,7 @@ struct Shared {
     client: Client,
     /// It retries nothing, so that waiting for the server sees each answer.
     prober: Client,
+    config: Config,
     http: reqwest::Client,
     binaries: Binaries,
     options: ControlPlaneBuilder,
@@ -100,7 +102,8 @@ impl ControlPlaneBuilder {
         let plane = ControlPlane(Arc::new(Shared {
             servers: Default::default(),
             client,
-            prober: Client::try_from(config)?,
+            prober: Client::try_from(config.clone())?,
+            config,
             http: reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build()?,
             binaries,
             options: self,
@@ -138,6 +141,20 @@ impl ControlPlane {
         self.0.prober.clone()
     }
 
+    /// A client of that user, who has only the rights that a test grants. It retries nothing.
+    ///
+    /// ```
+    /// # fn example(plane: &unwedge_testkit::ControlPlane) -> anyhow::Result<()> {
+    /// let client = plane.client_as("ada", &["approvers"])?;
+    /// # Ok(()) }
+    /// ```
+    pub fn client_as(&self, user: &str, groups: &[&str]) -> Result<Client> {
+        let mut config = self.0.config.clone();
+        config.auth_info.impersonate = Some(user.into());
+        config.auth_info.impersonate_groups = Some(groups.iter().map(|&group| group.into()).collect());
+        Ok(config.try_into()?)
+    }
+
     /// A kubeconfig with all rights.
     pub fn kubeconfig(&self) -> PathBuf {
         self.0.folder.join("kubeconfig")
@@ -172,9 +189,13 @@ impl ControlPlane {
         Ok(kubectl)
     }
 
-    /// Runs kubectl as the admin, and returns what it printed. If it fails, the error holds its complaint.
+    /// Runs kubectl as the admin, and returns what it printed. If it fails, the error holds its complaint. It
+    /// gets twice [`PATIENCE`] to end, so that a `--timeout` of its own comes first.
     pub async fn kubectl(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
-        let output = self.kubectl_command()?.args(args).output().await.context("cannot run kubectl")?;
+        let mut kubectl = self.kubectl_command()?;
+        let output = tokio::time::timeout(PATIENCE * 2, kubectl.args(args).output()).await;
+        let output = output.with_context(|| format!("kubectl has not ended in {:?}", PATIENCE * 2))?;
+        let output = output.context("cannot run kubectl")?;
         ensure!(output.status.success(), "kubectl failed: {}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(String::from_utf8(output.stdout)?)
     }

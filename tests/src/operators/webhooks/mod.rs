@@ -32,6 +32,10 @@ pub fn add(op: &mut Operator, variant: &str) {
             op.validate_settings(&settings);
         }
         "defaults" => op.mutator(hook("defaults"), |_| admission::Defaults),
+        "reconciled" => {
+            op.mutator(hook("defaults"), |_| admission::Defaults);
+            super::scripted::add(op);
+        }
         "renamed" => {
             let hook = hook("widgets.example.com").path("/own/path").everywhere().timeout_seconds(2).fail_open();
             op.mutator(hook, |_| admission::Defaults);

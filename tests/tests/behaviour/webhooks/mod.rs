@@ -3,6 +3,7 @@
 mod admission;
 mod aggregated;
 mod conversion;
+mod drills;
 mod manifests;
 mod mounted;
 mod registration;

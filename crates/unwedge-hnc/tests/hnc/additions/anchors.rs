@@ -43,7 +43,7 @@ pub async fn readiness(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     is_ready_for(admin, "shop/late", "CopiesInPlace").await?;
     is_ready_for(admin, "shop/till", "CopiesInPlace").await?;
 
-    let unchecked = User::named(kubectl.0, &kubectl.0.user()).await?;
+    let unchecked = User::named(kubectl.0, &kubectl.0.user())?;
     unchecked.set_parent("shop", "nowhere").await?;
     is_ready_for(admin, "shop/till", "AncestorHaltActivities").await?;
     let generation = async || anyhow::Ok(admin.get("Anchor shop/till").await?["metadata"]["generation"].as_i64());
@@ -112,12 +112,12 @@ pub async fn orphans(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     admin.gone("RoleBinding asset/fay").await?;
     admin.delete("Namespace sold").await?;
     // This one vanishes from its place, and its child loses nothing by its return.
-    let unchecked = User::named(kubectl.0, &kubectl.0.user()).await?;
+    let unchecked = User::named(kubectl.0, &kubectl.0.user())?;
     let uid = admin.get("Namespace kept").await?["metadata"]["uid"].take();
     unchecked.delete("Namespace kept").await?;
 
     is_ready_for(admin, "first/sold", "WouldAdoptOrphans").await?;
-    let fay = User::named(kubectl.0, "fay").await?;
+    let fay = User::named(kubectl.0, "fay")?;
     for forged in [json!({"status": "Ok"}), Value::Null] {
         fay.patch("Anchor first/sold", json!({"status": forged})).await?;
         is_ready_for(admin, "first/sold", "WouldAdoptOrphans").await?;

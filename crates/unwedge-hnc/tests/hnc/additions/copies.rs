@@ -117,7 +117,7 @@ pub async fn after_an_outage(operator: &TestOperator, admin: &User) -> Result<()
     admin.create("RoleBinding top/before", binding("view", "eve")).await?;
     admin.inherits("RoleBinding low/before", "top").await?;
     operator.stop().await?;
-    let (unchecked, written) = (User::named(operator, &operator.user()).await?, writes(operator)?.len());
+    let (unchecked, written) = (User::named(operator, &operator.user())?, writes(operator)?.len());
     for (kind, _, new) in &cases {
         unchecked.delete(&format!("{kind} top/sealed")).await?;
         unchecked.create(&format!("{kind} top/sealed"), new.clone()).await?;
@@ -167,7 +167,7 @@ pub async fn held_while_terminating(operator: &TestOperator, admin: &User) -> Re
         admin.patch(copy, held(true)).await?;
     }
     // The finalizer keeps it halted to the end.
-    User::named(operator, &operator.user()).await?.set_parent("halted", "nowhere").await?;
+    User::named(operator, &operator.user())?.set_parent("halted", "nowhere").await?;
     admin.patch("Hierarchy halted", held(true)).await?;
     admin.has_reasons("Hierarchy halted", &["ParentMissing"]).await?;
     admin.delete("Namespace halted").await?;

@@ -51,7 +51,7 @@ pub async fn all(kubectl: &Kubectl<'_>, admin: &User) -> Result<()> {
     kubectl.fails("hns move app --to app-db --as cora", "cycle when making").await?;
     kubectl.fails("hns move corp --to shop", "kubectl hns set corp --parent shop").await?;
     // Nor does an anchor that is already there get by.
-    let (sid, unchecked) = (User::named(kubectl.0, "sid").await?, User::named(kubectl.0, &kubectl.0.user()).await?);
+    let (sid, unchecked) = (User::named(kubectl.0, "sid")?, User::named(kubectl.0, &kubectl.0.user())?);
     unchecked.create("Anchor west/app", json!({})).await?;
     let origin = format!("east/{}", old["metadata"]["uid"].as_str().unwrap_or_default());
     denied(sid.patch("Anchor west/app", annotations(json!({MOVE_FROM: origin}))).await, 401, "not authorized");
@@ -95,7 +95,7 @@ async fn stall(kubectl: &Kubectl<'_>, admin: &User, parent: &str, child: &str) -
 
 async fn parents_that_change(kubectl: &Kubectl<'_>, admin: &User, unchecked: &User) -> Result<()> {
     admin.grow(&["corp/north", "north/kit", "corp/pier", "corp>dock"]).await?;
-    let cora = User::named(kubectl.0, "cora").await?;
+    let cora = User::named(kubectl.0, "cora")?;
     let state = |it: &Value| json!([it["metadata"]["annotations"][SUBNAMESPACE_OF], it["status"]["phase"]]);
 
     admin.patch("Namespace kit", pinned(true)).await?;
