@@ -49,6 +49,8 @@ struct State {
 #[derive(Default)]
 struct Faults {
     freeze_new: bool,
+    /// The budget of new connections, until any one has spent its own.
+    race: Option<(Direction, usize)>,
     to_server: Lane,
     to_client: Lane,
 }
@@ -57,7 +59,6 @@ struct Faults {
 struct Lane {
     delay: Duration,
     bytes_per_second: Option<u32>,
-    bytes_until_freeze: Option<usize>,
 }
 
 /// How many more bytes one connection carries in one direction before it freezes.
@@ -108,19 +109,17 @@ impl Proxy {
         self.set_frozen(true);
     }
 
-    /// Lets this many more bytes through in that direction, then freezes the one connection that carries the next.
+    /// Freezes the first connection, open or new, that carries more than this many further bytes in that direction.
     pub fn freeze_after(&self, direction: Direction, bytes: usize) {
-        self.state.lock().faults.lane(direction).bytes_until_freeze = Some(bytes);
+        let mut state = self.state.lock();
+        state.faults.race = Some((direction, bytes));
+        state.set_budgets(Some((direction, bytes)));
     }
 
     /// The same for each connection that is open now, by itself. An operator renews its Leases on one connection
     /// while it writes on another, and this is sure to catch both.
     pub fn freeze_each_after(&self, direction: Direction, bytes: usize) {
-        self.state
-            .lock()
-            .connections
-            .iter()
-            .for_each(|connection| *connection.budget.lock() = Some((direction, bytes)));
+        self.state.lock().set_budgets(Some((direction, bytes)));
     }
 
     /// Makes everything in that direction arrive this much later.
@@ -135,7 +134,7 @@ impl Proxy {
 
     /// Lifts every fault. Frozen connections stay frozen, since a client must find those out by itself.
     pub fn restore(&self) -> Result<()> {
-        self.state.lock().faults = Faults::default();
+        self.state.lock().lift_faults();
         let mut acceptor = self.acceptor.lock();
         if acceptor.is_none() {
             let socket = TcpSocket::new_v4()?;
@@ -177,30 +176,22 @@ impl Drop for Proxy {
     }
 }
 
+impl State {
+    fn set_budgets(&mut self, budget: Option<(Direction, usize)>) {
+        self.connections.iter().for_each(|connection| *connection.budget.lock() = budget);
+    }
+
+    fn lift_faults(&mut self) {
+        self.faults = Faults::default();
+        self.set_budgets(None);
+    }
+}
+
 impl Faults {
     fn lane(&mut self, direction: Direction) -> &mut Lane {
         match direction {
             Direction::ToServer => &mut self.to_server,
             Direction::ToClient => &mut self.to_client,
-        }
-    }
-}
-
-impl Lane {
-    /// How many of these bytes may go now, and whether the connection freezes after them.
-    fn admit(&mut self, waiting: usize) -> (usize, bool) {
-        // A slow line trickles, and does not fall silent between large chunks.
-        let bytes = waiting.min(self.bytes_per_second.map_or(usize::MAX, |rate| rate.div_ceil(20) as usize));
-        spend(&mut self.bytes_until_freeze, bytes)
-    }
-}
-
-fn spend(budget: &mut Option<usize>, bytes: usize) -> (usize, bool) {
-    match budget.take() {
-        Some(left) if left < bytes => (left, true),
-        left => {
-            *budget = left.map(|left| left - bytes);
-            (bytes, false)
         }
     }
 }
@@ -213,7 +204,7 @@ async fn accept(listener: TcpListener, upstream: SocketAddr, shared: Arc<Mutex<S
         };
         let mut state = shared.lock();
         let frozen = watch::Sender::new(state.faults.freeze_new);
-        let budget = Budget::default();
+        let budget = Arc::new(Mutex::new(state.faults.race));
         let link = Link { state: shared.clone(), frozen: frozen.clone(), budget: budget.clone() };
         // A connection that fails just closes, which tells both ends.
         let task = tokio::spawn(async move { link.relay(client, upstream).await.unwrap_or(()) });
@@ -231,13 +222,20 @@ struct Link {
 }
 
 impl Link {
+    /// How many of these bytes may go now, and whether the connection freezes after them.
     fn admit(&self, direction: Direction, waiting: usize) -> (usize, bool) {
-        let (bytes, freezes) = self.state.lock().faults.lane(direction).admit(waiting);
-        let mut budget = self.budget.lock();
-        let mut left = budget.take_if(|(it, _)| *it == direction).map(|(_, left)| left);
-        let (bytes, is_spent) = spend(&mut left, bytes);
-        *budget = budget.or(left.map(|left| (direction, left)));
-        (bytes, freezes || is_spent)
+        let mut state = self.state.lock();
+        // A slow line trickles, and does not fall silent between large chunks.
+        let rate = state.faults.lane(direction).bytes_per_second;
+        let bytes = waiting.min(rate.map_or(usize::MAX, |rate| rate.div_ceil(20) as usize));
+        let budget = self.budget.lock().take_if(|(it, _)| *it == direction);
+        let Some((_, left)) = budget else { return (bytes, false) };
+        if left >= bytes {
+            *self.budget.lock() = Some((direction, left - bytes));
+        } else if state.faults.race.take().is_some() {
+            state.set_budgets(None);
+        }
+        (bytes.min(left), left < bytes)
     }
 
     async fn relay(&self, mut client: TcpStream, upstream: SocketAddr) -> io::Result<()> {

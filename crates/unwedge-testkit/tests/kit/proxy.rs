@@ -82,16 +82,21 @@ async fn a_connection_made_into_a_black_hole_stays_there() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_freeze_comes_at_the_exact_byte_and_only_once() -> Result<()> {
+async fn a_freeze_comes_at_the_exact_byte_of_one_connection_and_only_once() -> Result<()> {
     let wire = Wire::new().await?;
-    let (mut client, mut server) = wire.connect().await?;
+    let (mut other_client, mut other_server) = wire.connect().await?;
     wire.proxy.freeze_after(Direction::ToClient, 4);
+    other_server.write_all(b"xyz").await?;
+    assert_eq!(read(&mut other_client, 3).await?, b"xyz");
+    let (mut client, mut server) = wire.connect().await?;
     server.write_all(b"abcdefgh").await?;
     assert_eq!(read(&mut client, 4).await?, b"abcd");
     assert!(is_silent(&mut client).await);
     let (mut client, mut server) = wire.connect().await?;
     server.write_all(b"abcdefgh").await?;
     assert_eq!(read(&mut client, 8).await?, b"abcdefgh");
+    other_server.write_all(b"xyz").await?;
+    assert_eq!(read(&mut other_client, 3).await?, b"xyz");
     Ok(())
 }
 
