@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use http::{Request, Version, header};
 use kube::core::Status;
 use tokio::sync::watch;
@@ -272,10 +273,12 @@ impl WatchLoop {
             }
             Ok::<_, Fault>(())
         };
-        // The server checks rights only when a watch opens, so a recheck ends this one early.
+        // The server checks rights only when a watch opens, so a recheck ends this one early. In a set, it is polled
+        // when it is woken, and not for each event.
+        let mut recheck = FuturesUnordered::from_iter([rechecks.due()]);
         tokio::select! {
             ended = follow => ended?,
-            () = rechecks.due() => {}
+            _ = recheck.next() => {}
         }
         self.recovery.ended(was_silent);
         // A server that ends each watch after one event must not be asked in a tight loop.
