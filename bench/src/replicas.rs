@@ -27,6 +27,7 @@ use crate::{
 };
 
 const BUCKETS: u16 = 16;
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
 const PASS: Duration = Duration::from_millis(20);
 const ENDLESS: Duration = Duration::from_secs(50);
 const SPEED_UP_AT_FOUR: f64 = 3.4;
@@ -98,7 +99,7 @@ async fn start(stage: &Stage, replicas: usize, buckets: u16, pass: Duration) -> 
     set_round(stage, None).await?;
     let mut launch = stage.launch(Setup::Unwedge, Workload::Rounds).await?;
     (launch.buckets, launch.settings.pause_micros) = (buckets, pass.as_micros() as u64);
-    let mut running = Vec::new();
+    let (mut running, since) = (Vec::new(), jiff::Timestamp::now());
     for started in 1..=replicas {
         running.push(launch.start()?);
         until("the buckets to be shared out", async || {
@@ -113,8 +114,14 @@ async fn start(stage: &Stage, replicas: usize, buckets: u16, pass: Duration) -> 
         })
         .await?;
     }
-    // Past a list's first pause, which would pass for rest.
-    sleep(Duration::from_secs(2)).await;
+    // A pause in a list would pass for rest, and a replica that is still listing is slow to take a Lease, on purpose.
+    until("all to have listed", async || {
+        sleep(LOOK_AGAIN).await;
+        let requests = stage.requests(Setup::Unwedge, Workload::Rounds, since)?;
+        Ok(requests.iter().filter(|it| it.verb == "watch" && it.resource == "widgets" && it.code == 200).count()
+            >= replicas)
+    })
+    .await?;
     try_join_all(running.iter_mut().map(Contender::rest)).await?;
     Ok(running)
 }
